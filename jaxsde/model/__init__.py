@@ -1,0 +1,1 @@
+"""The SDE, and a catalog of well-known ones."""

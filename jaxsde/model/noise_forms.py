@@ -1,0 +1,56 @@
+"""What the shape of a noise coefficient means.
+
+A scalar, or an array shaped as the state, drives each component with its own Brownian motion.
+A `(d, m)` matrix mixes `m` Brownian motions into `d` components.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxsde.numerics.inspection import dependence
+
+Shape = tuple[int, ...]
+
+# Up to here, a sum of columns fuses with the rest of a step and beats a matrix product.
+_MOST_SUMMED_COLUMNS = 8
+
+
+def brownian_shape(state: Shape, noise: Shape) -> Shape:
+    """The shape of one path's Brownian increment."""
+    if noise in ((), state):
+        return state
+    if len(noise) == 2 and noise[:1] == state and noise[1] > 0:
+        return noise[1:]
+    allowed = f"a scalar, {state} or ({state[0]}, m)" if state else "a scalar"
+    raise ValueError(
+        f"The noise has shape {noise}, but for a state of shape {state} it must be {allowed}. "
+        "The state takes its shape from x0."
+    )
+
+
+def apply_noise(g: Array, dw: Array) -> Array:
+    """The product `g dW`."""
+    if g.ndim < 2:
+        return g * dw
+    if len(dw) > _MOST_SUMMED_COLUMNS:
+        return jnp.matmul(g, dw, precision="highest")
+    return sum((g[:, j] * dw[j] for j in range(1, len(dw))), g[:, 0] * dw[0])
+
+
+def stratonovich_correction(noise: Callable[[Array], Array], x: Array) -> Array:
+    """What a Stratonovich drift gains in Itô form: half the sum over j, k of g_jk ∂g_ik/∂x_j."""
+    depends_on = dependence(noise, x)
+    if depends_on == "none":
+        return jnp.zeros_like(x)
+    g, derivative = jax.linearize(noise, x)
+    if g.ndim == 2:
+        along_own_column = jax.vmap(lambda column, k: derivative(column)[:, k], in_axes=(1, 0))
+        return along_own_column(g, jnp.arange(g.shape[1])).sum(axis=0) / 2
+    if x.ndim == 0 or depends_on == "own":
+        return derivative(g) / 2  # The Jacobian is diagonal, so one product gives all of it.
+    if g.ndim == 0:
+        return g * jax.grad(noise)(x) / 2
+    return g * jnp.diagonal(jax.jacfwd(noise)(x)) / 2

@@ -1,0 +1,1 @@
+"""Building blocks on plain arrays. They know nothing of SDEs."""

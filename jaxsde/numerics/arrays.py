@@ -1,0 +1,53 @@
+"""Small functions that serve NumPy and JAX arrays alike."""
+
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+AnyArray = jax.Array | np.ndarray
+
+
+def namespace(array: Any) -> ModuleType:
+    """`jax.numpy` for a JAX array, and `numpy` otherwise, which keeps float64 as it is."""
+    return jnp if isinstance(array, jax.Array) else np
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether any leaf stands in for a value, under `jit`, `vmap` or `grad`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def is_floating(array: Any) -> bool:
+    return jnp.issubdtype(array.dtype, jnp.floating)
+
+
+def clipped_power(x: Any, exponent: Any) -> Any:
+    """`max(x, 0) ** exponent`, with a derivative of zero, not NaN, where x ≤ 0."""
+    xp = namespace(x)
+    clipped = x <= 0
+    return xp.where(clipped, xp.asarray(exponent == 0, x.dtype), xp.where(clipped, 1, x) ** exponent)
+
+
+def clipped_sqrt(x: Any) -> Any:
+    """`sqrt(max(x, 0))`, with a derivative of zero, not NaN, where x ≤ 0."""
+    xp = namespace(x)
+    clipped = x <= 0
+    return xp.where(clipped, 0, xp.sqrt(xp.where(clipped, 1, x)))
+
+
+def bytes_of(tree: Any) -> int:
+    """The size of a pytree of arrays, or of their shapes and dtypes."""
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def widened(tree: Any) -> Any:
+    """A pytree as NumPy arrays of 64-bit floats and integers, in which sums can grow safely."""
+
+    def widen(leaf: Any) -> np.ndarray:
+        array = np.asarray(leaf)
+        return array.astype(array.dtype if array.dtype.kind not in "fiu" else f"{array.dtype.kind}8")
+
+    return jax.tree.map(widen, tree)

@@ -1,0 +1,78 @@
+"""Facts about a function that can be read from its jaxpr."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+import jax
+from jax import Array
+from jax.extend import core
+
+_CALLS = frozenset({"jit", "custom_jvp_call"})
+_ELEMENTWISE = frozenset(
+    """abs add and atan convert_element_type cos cosh div eq erf exp expm1 ge gt integer_pow le log
+    log1p logistic lt max min mul ne neg not or pow rsqrt select_n sign sin sinh sqrt square sub tan
+    tanh""".split()  # noqa: SIM905
+)
+
+
+def dependence(function: Callable[[Array], Any], x: Array) -> Literal["none", "own", "any"]:
+    """Which elements of `x` an element of the result can depend on. In doubt it says "any"."""
+    jaxpr = jax.make_jaxpr(lambda x: function(x))(x).jaxpr
+    reached, mixed = set(jaxpr.invars), False
+    for eqn in jaxpr.eqns:
+        if _touches(reached, eqn.invars):
+            reached.update(eqn.outvars)
+            mixed = mixed or not _is_elementwise(eqn)
+    if not _touches(reached, jaxpr.outvars):
+        return "none"
+    return "any" if mixed else "own"
+
+
+def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
+    """All operations, those of nested calls and loops included."""
+    for eqn in jaxpr.eqns:
+        yield eqn
+        for inner in core.jaxprs_in_params(eqn.params):
+            yield from equations(inner)
+
+
+def widest_value(jaxpr: core.Jaxpr, inputs: list[core.Var]) -> int:
+    """The number of elements in the largest array that is computed from `inputs`."""
+    reached = set(inputs)
+    for eqn in jaxpr.eqns:
+        if _touches(reached, eqn.invars):
+            reached.update(eqn.outvars)
+    return max(math.prod(getattr(variable.aval, "shape", ())) for variable in reached)
+
+
+def index_out_of_range(jaxpr: core.Jaxpr) -> tuple[int, int] | None:
+    """A constant index past the end of an array, which JAX would clamp, and that array's length.
+
+    JAX slices statically where a constant index is in range. Otherwise it wraps a negative index
+    with a `select_n` and passes the result to `dynamic_slice`.
+    """
+    indices: dict[core.Var, int] = {}
+    for eqn in equations(jaxpr):
+        if eqn.primitive.name == "select_n" and isinstance(eqn.invars[1], core.Literal):
+            indices[eqn.outvars[0]] = eqn.invars[1].val
+        elif eqn.primitive.name == "dynamic_slice":
+            array, *starts = eqn.invars
+            for start, length in zip(starts, getattr(array.aval, "shape", ()), strict=True):
+                index = indices.get(start, 0) if isinstance(start, core.Var) else 0
+                if not -length <= index < length:
+                    return int(index), length
+    return None
+
+
+def _touches(variables: set[core.Var], atoms: list[Any]) -> bool:
+    return any(isinstance(atom, core.Var) and atom in variables for atom in atoms)
+
+
+def _is_elementwise(eqn: core.JaxprEqn) -> bool:
+    name = eqn.primitive.name
+    if name in _CALLS:
+        inner = core.jaxprs_in_params(eqn.params)
+        return all(_is_elementwise(each) for jaxpr in inner for each in jaxpr.eqns)
+    spreads_scalar = name == "broadcast_in_dim" and not eqn.params["broadcast_dimensions"]
+    return spreads_scalar or name in _ELEMENTWISE

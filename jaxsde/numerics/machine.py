@@ -1,0 +1,42 @@
+"""What this process may use of the machine."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+
+_CGROUPS = Path("/sys/fs/cgroup")
+
+
+def core_count() -> int:
+    """The cores that this process may run on, which a batch scheduler may have narrowed."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def default_device() -> jax.Device:
+    chosen = jax.config.jax_default_device
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def available_memory(device: jax.Device) -> int:
+    """The bytes that can still be allocated on a device."""
+    stats = device.memory_stats()
+    if stats and "bytes_limit" in stats:
+        return stats["bytes_limit"] - stats["bytes_in_use"]
+    import psutil
+
+    used = psutil.Process().memory_info().rss
+    return min([psutil.virtual_memory().available, *(limit - used for limit in _cgroup_limits())])
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """The limits at which a container or a cluster job is killed. psutil does not see them."""
+    membership = Path("/proc/self/cgroup")
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        group = Path(line.split(":", 2)[2].lstrip("/"))
+        for folder in (group, *group.parents):
+            version_1 = _CGROUPS / "memory" / folder / "memory.limit_in_bytes"
+            for file in (version_1, _CGROUPS / folder / "memory.max"):
+                if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdigit():
+                    yield int(text)

@@ -1,0 +1,75 @@
+"""The moment accumulator: sums that merge, and that keep their accuracy far from zero."""
+
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsde.numerics.arrays import AnyArray, namespace
+
+
+class MomentSums(NamedTuple):
+    """Sums of deviations from `center`, a value near the mean.
+
+    All fields have the shape of one sample, and `products` has its last axis twice. They may
+    share leading axes, such as time, and may be NumPy or JAX arrays.
+    """
+
+    size: AnyArray
+    center: AnyArray
+    deviations: AnyArray
+    squares: AnyArray
+    products: AnyArray | None
+
+    @classmethod
+    def of(cls, samples: Array, *, covariance: bool = False) -> Self:
+        """Sum over the first axis. `covariance` needs samples that are vectors."""
+        samples = jnp.moveaxis(samples, 0, -1)
+        center = lax.stop_gradient(samples.mean(axis=-1))
+        deviations = samples - center[..., None]
+        return cls(
+            size=jnp.full(center.shape, samples.shape[-1], center.dtype),
+            center=center,
+            deviations=deviations.sum(axis=-1),
+            squares=(deviations * deviations).sum(axis=-1),
+            products=jnp.matmul(deviations, deviations.T, precision="highest")
+            if covariance
+            else None,
+        )
+
+    def merge(self, other: Self) -> "MomentSums":
+        """The sums of both sets of samples, about this one's center."""
+        shift = other.center - self.center
+        moved = other.deviations + other.size * shift
+        products = None
+        if self.products is not None and other.products is not None:
+            cross = _outer(shift, other.deviations) + _outer(moved, shift)
+            products = self.products + other.products + cross
+        return MomentSums(
+            size=self.size + other.size,
+            center=self.center,
+            deviations=self.deviations + moved,
+            squares=self.squares + other.squares + shift * (other.deviations + moved),
+            products=products,
+        )
+
+    @property
+    def mean(self) -> AnyArray:
+        return self.center + self.deviations / self.size
+
+    @property
+    def variance(self) -> AnyArray:
+        """The unbiased estimate: NaN for a single sample."""
+        centered = self.squares - self.deviations * (self.deviations / self.size)
+        return namespace(centered).maximum(centered, 0) / (self.size - 1)
+
+    @property
+    def covariance(self) -> AnyArray | None:
+        if self.products is None:
+            return None
+        centered = self.products - _outer(self.deviations, self.deviations / self.size)
+        return centered / (self.size[..., None] - 1)
+
+
+def _outer(a: Any, b: Any) -> Any:
+    return a[..., :, None] * b[..., None, :]

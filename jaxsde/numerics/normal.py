@@ -1,0 +1,54 @@
+"""Standard normal numbers from random bits, by the Box-Muller transform.
+
+The arguments of the logarithm, sine and cosine lie in known ranges, so short polynomials reach
+float32 accuracy at a fraction of the cost of the general functions.
+"""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+# Chebyshev interpolants, highest power first.
+# -2 log(1 + s) / s for 1 + s between sqrt(1/2) and sqrt(2):
+_LOG = (
+    *(0.19790702, -0.32252496, 0.34556413, -0.39826697),
+    *(0.49937814, -0.66669214, 1.0000075, -1.9999999),
+)
+# sin(a) / a and cos(a), in powers of a², for |a| up to π/2:
+_SINC = (2.6051077e-06, -0.00019809017, 0.00833305, -0.16666658, 1.0)
+_COSINE = (2.3152417e-05, -0.0013853629, 0.041663572, -0.49999905, 0.99999994)
+
+_MANTISSA_BITS = 23
+_SQRT_HALF_BITS = np.float32(math.sqrt(0.5)).view(np.int32)
+_SIGN_BIT = np.uint32(1 << 31)
+
+_bitcast = lax.bitcast_convert_type
+
+
+def normal_pair(radius_bits: Array, angle_bits: Array) -> tuple[Array, Array]:
+    """Turn two uint32 words into two independent float32 normals, which reach ±6.66."""
+    # Signed integers convert to floats in one instruction; unsigned ones need AVX-512 for that.
+    uniform = _bitcast(radius_bits >> 1, jnp.int32).astype(jnp.float32) * 2.0**-31 + 2.0**-32
+    radius = jnp.sqrt(_minus_twice_log(uniform))
+    # The low 31 bits give an angle in the right half circle, and the top bit mirrors it.
+    angle = _bitcast(angle_bits << 1, jnp.int32).astype(jnp.float32) * (math.pi * 2.0**-32)
+    square = angle * angle
+    mirrored = _bitcast(radius * _horner(_COSINE, square), jnp.uint32) ^ (angle_bits & _SIGN_BIT)
+    return radius * angle * _horner(_SINC, square), _bitcast(mirrored, jnp.float32)
+
+
+def _minus_twice_log(positive: Array) -> Array:
+    bits = _bitcast(positive, jnp.int32)
+    exponent = (bits - _SQRT_HALF_BITS) >> _MANTISSA_BITS
+    s = _bitcast(bits - (exponent << _MANTISSA_BITS), jnp.float32) - 1
+    return s * _horner(_LOG, s) + exponent.astype(jnp.float32) * (-2 * math.log(2))
+
+
+def _horner(coefficients: tuple[float, ...], x: Array) -> Array:
+    # jnp.polyval is a scan over an array of coefficients, which is slower to compile.
+    result = coefficients[0] * x + coefficients[1]
+    for coefficient in coefficients[2:]:
+        result = result * x + coefficient
+    return result
