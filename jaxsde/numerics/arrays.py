@@ -20,6 +20,16 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def is_staging() -> bool:
+    """Whether operations are being recorded, as under `jit`, even those on concrete values."""
+    return is_traced(_identity(0))
+
+
+@jax.jit
+def _identity(x: Any) -> Any:
+    return x
+
+
 def is_floating(array: Any) -> bool:
     return jnp.issubdtype(array.dtype, jnp.floating)
 
@@ -51,3 +61,13 @@ def widened(tree: Any) -> Any:
         return array.astype(array.dtype if array.dtype.kind not in "fiu" else f"{array.dtype.kind}8")
 
     return jax.tree.map(widen, tree)
+
+
+def narrowed(tree: Any) -> Any:
+    """A pytree with its float64 JAX arrays in float32. NumPy arrays stay as they are."""
+
+    def narrow(leaf: Any) -> Any:
+        is_wide = isinstance(leaf, jax.Array) and leaf.dtype == np.float64
+        return leaf.astype(np.float32) if is_wide else leaf
+
+    return jax.tree.map(narrow, tree)

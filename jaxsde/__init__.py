@@ -1,0 +1,31 @@
+"""Stochastic differential equations on JAX."""
+
+from jaxsde.ensemble.recorders.histogram import Histogram
+from jaxsde.ensemble.recorders.moments import Expectation, Moments
+from jaxsde.ensemble.recorders.paths import Final, Paths
+from jaxsde.ensemble.recorders.protocol import Record, Recorder, Statistic
+from jaxsde.ensemble.report import FailedPathsWarning
+from jaxsde.ensemble.run import Run
+from jaxsde.ensemble.simulate import simulate
+from jaxsde.model import catalog
+from jaxsde.model.per_path import PerPath
+from jaxsde.model.sde import SDE
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "SDE",
+    "Expectation",
+    "FailedPathsWarning",
+    "Final",
+    "Histogram",
+    "Moments",
+    "Paths",
+    "PerPath",
+    "Record",
+    "Recorder",
+    "Run",
+    "Statistic",
+    "catalog",
+    "simulate",
+]

@@ -1,0 +1,43 @@
+"""Results that arrive in pieces, from tiles of paths and segments of time."""
+
+import math
+import threading
+from typing import Any
+
+import jax
+import numpy as np
+
+_ALIGNMENT = 64  # At this alignment JAX on the CPU takes over a NumPy array without a copy.
+
+
+class Assembly:
+    """A pytree of arrays whose leading axes have the lengths `extent`. Threads may share it.
+
+    Pieces are copied straight to their place, so the result is never held twice.
+    """
+
+    def __init__(self, *extent: int) -> None:
+        self.tree: Any = None
+        self._extent = extent
+        self._lock = threading.Lock()
+
+    def put(self, piece: Any, *place: range) -> None:
+        """Store the part of `piece` that fits `place`, a range along each leading axis."""
+        leaves = jax.tree.leaves(piece)
+        if all(leaf.shape[: len(place)] == self._extent == tuple(map(len, place)) for leaf in leaves):
+            self.tree = piece  # It is the whole, so it can stay on its device.
+            return
+        with self._lock:
+            if self.tree is None:
+                self.tree = jax.tree.map(self._allocate, piece)
+        source = tuple(slice(len(each)) for each in place)
+        target = tuple(slice(each.start, each.stop) for each in place)
+        for whole, leaf in zip(jax.tree.leaves(self.tree), leaves, strict=True):
+            whole[target] = np.asarray(leaf)[source]
+
+    def _allocate(self, piece: jax.Array) -> np.ndarray:
+        shape = self._extent + piece.shape[len(self._extent) :]
+        size = math.prod(shape) * piece.dtype.itemsize
+        raw = np.empty(size + _ALIGNMENT, np.uint8)
+        offset = -raw.ctypes.data % _ALIGNMENT
+        return raw[offset : offset + size].view(piece.dtype).reshape(shape)

@@ -1,0 +1,95 @@
+"""The time grid of a run. Steps are counted in integers; times are derived from them."""
+
+import dataclasses
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from jaxsde.numerics.arrays import is_traced, namespace
+
+MOST_STEPS = 2**48  # The noise's counter has room for this many.
+
+
+@dataclasses.dataclass(frozen=True)
+class Clock:
+    """`n_steps` steps of `dt` from `t0`. The last one is cut short where it would pass `t_end`."""
+
+    t0: float
+    t_end: float
+    dt: float
+    n_steps: int
+
+    @classmethod
+    def between(cls, t0: Any, t_end: Any, dt: Any) -> Self:
+        t0, t_end, dt = _number("t0", t0), _number("t_end", t_end), _number("dt", dt)
+        if dt <= 0:
+            raise ValueError(f"dt must be positive, not {dt}.")
+        if t_end <= t0:
+            raise ValueError(f"t_end ({t_end}) must be later than t0 ({t0}).")
+        steps = (t_end - t0) / dt
+        if steps > MOST_STEPS:
+            raise ValueError(f"{steps:.3g} steps are past the limit of 2**48. Raise dt.")
+        # A remainder that rounding explains, in float32 or at a late t0, is not a further step.
+        rounding = 2.0**-22 * steps + 2 * math.ulp(max(abs(t0), abs(t_end))) / dt
+        return cls(t0, t_end, dt, max(1, math.ceil(steps - min(rounding, 0.1))))
+
+    @property
+    def last_dt(self) -> float:
+        last = (self.t_end - self.t0) - (self.n_steps - 1) * self.dt
+        rounding = 2 * math.ulp(max(abs(self.t0), abs(self.t_end)))
+        return self.dt if abs(last - self.dt) <= rounding else last
+
+    def time(self, steps: Any) -> Any:
+        """The time after a number of steps, or an array of them. Infinity stays infinite."""
+        at_end = (steps >= float(self.n_steps)) & (steps < math.inf)
+        return namespace(steps).where(at_end, self.t_end, self.t0 + steps * self.dt)
+
+    def fits_float32(self, *, uses_time: bool) -> bool:
+        """Whether float32 can hold a step and, if `t` is used, tell one from the next."""
+        latest = max(abs(self.t0), abs(self.t_end))
+        spacing = math.ulp(latest) * 2**29  # float64 has 29 more bits than float32.
+        return 1e-30 < self.dt < 1e30 and (spacing <= self.dt or not uses_time)
+
+
+@dataclasses.dataclass(frozen=True)
+class Times:
+    """When a recorder looks: at the start, after each `every` steps, and at the end.
+
+    With `every=None` it looks only at the end. Results keep this as static data, so their times
+    stay float64 through `jit` and gain no axis under `vmap`.
+    """
+
+    clock: Clock
+    every: int | None
+
+    def __len__(self) -> int:
+        return 1 if self.every is None else 1 - (-self.clock.n_steps // self.every)
+
+    def count_until(self, step: int) -> int:
+        """How many of these times have come once `step` steps are done."""
+        if step == self.clock.n_steps:
+            return len(self)
+        return 0 if self.every is None else 1 + step // self.every
+
+    @property
+    def steps(self) -> np.ndarray:
+        if self.every is None:
+            return np.asarray(self.clock.n_steps)
+        return np.minimum(np.arange(len(self)) * self.every, self.clock.n_steps)
+
+    @property
+    def t(self) -> np.ndarray:
+        return self.clock.time(self.steps)
+
+
+def _number(name: str, value: Any) -> float:
+    if is_traced(value):
+        raise ValueError(
+            f"{name} sets the number of steps, so it cannot be traced by jit, vmap or grad. "
+            "Pass a Python number, or mark it with static_argnames."
+        )
+    array = np.asarray(value)
+    if array.shape or array.dtype.kind not in "iuf" or not np.isfinite(array):
+        raise ValueError(f"{name} must be one finite number, not {value!r}.")
+    return float(array)

@@ -1,0 +1,36 @@
+"""Refuses a run that cannot fit in memory, before it starts."""
+
+import math
+from collections.abc import Sequence
+
+from jaxsde.ensemble.clock import Clock, Times
+from jaxsde.ensemble.recorders.protocol import Recorder, Statistic
+from jaxsde.ensemble.tiles import Tiling
+from jaxsde.numerics.arrays import bytes_of
+from jaxsde.numerics.machine import available_memory
+
+_NEGLIGIBLE_BYTES = 2**26  # Asking the system takes longer than a small run.
+_COPIES_OF_A_STATISTIC = 8  # Merging holds the total, a tile and their sum, widened to 64 bits.
+
+
+def check_memory(tiling: Tiling, recorders: Sequence[Recorder], clock: Clock) -> None:
+    task, (paths, device) = tiling.task, tiling.tiles[0]
+    ends = task.n_paths * ((math.prod(task.state_shape) + 2) * task.dtype.itemsize + 1)
+    recorded = 0
+    for recorder, probe in zip(recorders, tiling.probes[len(paths)], strict=True):
+        state, row = map(bytes_of, probe.shapes)
+        copies = _COPIES_OF_A_STATISTIC if isinstance(recorder, Statistic) else len(tiling.tiles)
+        recorded += copies * (state + row * len(Times(clock, probe.every)))
+    needed = ends + recorded
+    if needed < _NEGLIGIBLE_BYTES or needed <= (available := available_memory(device)):
+        return
+    advice = (
+        "Record less often, as with Paths(every=100), or use a streaming recorder: "
+        "Moments, Histogram, Expectation or Final."
+        if recorded > ends
+        else "Split it into calls with fewer paths, numbered by first_path."
+    )
+    raise MemoryError(
+        f"The output of {task.n_paths:,} paths of shape {task.state_shape} over {clock.n_steps:,} steps "
+        f"needs {needed / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB are available. {advice}"
+    )

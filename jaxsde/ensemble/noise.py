@@ -1,0 +1,139 @@
+"""Where the Brownian increments come from.
+
+Generated noise is a pure function of the key, the path, the step and the component: together
+the last three are the cipher's counter. One encryption serves four consecutive steps.
+"""
+
+import dataclasses
+import numbers
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxsde.numerics.arrays import AnyArray
+from jaxsde.numerics.index import WideIndex
+from jaxsde.numerics.normal import normal_pair
+from jaxsde.numerics.philox import Words, philox
+
+STEPS_PER_DRAW = 4
+MOST_PATHS = 2**48
+_START_COMPONENT = np.uint32(2**32 - 1)  # No state has this many components.
+
+# From a step's place in its block and the root of its length, to increments of shape (m, paths).
+BlockNoise = Callable[[Any, Array], Array]
+
+
+class NoiseSource(Protocol):
+    def for_paths(self, paths: range) -> "NoiseSource":
+        """The noise of some of the paths."""
+
+    def block(self, first_step: WideIndex, n_steps: int, *, inline: bool) -> BlockNoise:
+        """The noise of a block of steps. `STEPS_PER_DRAW` divides its start and its length.
+
+        With `inline`, steps are asked for by Python integers, and otherwise by traced ones.
+        """
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class GeneratedNoise:
+    key: AnyArray
+    first_path: WideIndex
+    n_paths: int = dataclasses.field(metadata={"static": True})
+    n_components: int = dataclasses.field(default=1, metadata={"static": True})
+
+    def for_paths(self, paths: range) -> "GeneratedNoise":
+        first = (int(self.first_path.high) << 32) + int(self.first_path.low) + paths.start
+        return dataclasses.replace(self, first_path=WideIndex.of(first), n_paths=len(paths))
+
+    def block(self, first_step: WideIndex, n_steps: int, *, inline: bool) -> BlockNoise:
+        normals = (self._inline if inline else self._buffered)(first_step, n_steps)
+        return lambda j, root_dt: root_dt * normals(j).astype(root_dt.dtype)
+
+    def start_keys(self) -> Array:
+        """A JAX key for each path, independent of its noise."""
+        words = self._bits(WideIndex.of(0), _START_COMPONENT)[:2]
+        return jax.random.wrap_key_data(jnp.stack(words, axis=-1), impl="threefry2x32")
+
+    def _bits(self, step: WideIndex, component: ArrayLike) -> Words:
+        path = self.first_path.plus(jnp.arange(self.n_paths, dtype=jnp.uint32))
+        path_high, step_high = jnp.broadcast_arrays(path.high, step.high)
+        # The first round multiplies only words 0 and 2, so with the path in 1 and 3 it is free.
+        return philox(self.key, (step.low, path.low, component, path_high << 16 | step_high))
+
+    def _inline(self, first_step: WideIndex, n_steps: int) -> Callable[[Any], Array]:
+        """Separate values for each step and component, which XLA fuses into their one use."""
+        normals: list[Array] = []
+        for offset in range(0, n_steps, STEPS_PER_DRAW):
+            step = first_step.plus(offset)
+            draws = [self._draw(step, np.uint32(i)) for i in range(self.n_components)]
+            normals += map(jnp.stack, zip(*draws, strict=True))
+        return normals.__getitem__
+
+    @jax.jit  # Traced once, however many draws a block holds.
+    def _draw(self, step: WideIndex, component: Array) -> tuple[Array, ...]:
+        a, b, c, d = self._bits(step, component)
+        return *normal_pair(a, b), *normal_pair(c, d)
+
+    def _buffered(self, first_step: WideIndex, n_steps: int) -> Callable[[Any], Array]:
+        """One array for the block, with two steps in each complex element.
+
+        XLA on the CPU runs a fused loop again for each output, and two floats are the most that
+        one output can hold. So each draw is encrypted twice, once for either half.
+        """
+        step = jnp.arange(0, n_steps, 2, dtype=jnp.uint32)[:, None, None]
+        component = jnp.arange(self.n_components, dtype=jnp.uint32)[None, :, None]
+        within_draw = step % STEPS_PER_DRAW
+        a, b, c, d = self._bits(first_step.plus(step - within_draw), component)
+        early = within_draw == 0
+        pairs = lax.complex(*normal_pair(jnp.where(early, a, c), jnp.where(early, b, d)))
+
+        def normals(j: Array) -> Array:
+            pair = lax.dynamic_index_in_dim(pairs, j >> 1, keepdims=False)
+            return jnp.where(j & 1 == 0, pair.real, pair.imag)
+
+        return normals
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class SuppliedNoise:
+    """The caller's increments, of shape (steps, paths, m)."""
+
+    increments: AnyArray
+
+    def for_paths(self, paths: range) -> "SuppliedNoise":
+        return SuppliedNoise(self.increments[:, paths.start : paths.stop])
+
+    def block(self, first_step: WideIndex, n_steps: int, *, inline: bool) -> BlockNoise:
+        def increment(j: Any, root_dt: Array) -> Array:
+            # Past the end the index is clamped, and the step is discarded.
+            return lax.dynamic_index_in_dim(self.increments, first_step.low + j, keepdims=False).T
+
+        return increment
+
+
+def key_words(key: Any) -> AnyArray:
+    """The cipher's 64-bit key, from an integer or a JAX key. `5` equals `jax.random.key(5)`."""
+    if isinstance(key, numbers.Integral) and not isinstance(key, bool):
+        if not -(2**63) <= int(key) < 2**64:
+            raise ValueError(f"An integer key must fit in 64 bits, and {key} does not.")
+        return np.array(WideIndex.of(int(key) % 2**64))
+    if isinstance(key, jax.Array | np.ndarray):
+        if key.shape == () and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+            words = jax.random.key_data(key)
+            return words if words.shape == (2,) else jax.random.bits(key, (2,), jnp.uint32)
+        if key.shape == (2,) and key.dtype == np.uint32:
+            return key
+        if key.shape == () and jnp.issubdtype(key.dtype, jnp.integer):
+            # Two shifts, since one by 32 is undefined for a 32-bit integer.
+            return jnp.stack([(key >> 16) >> 16, key]).astype(jnp.uint32)
+    raise ValueError(
+        f"key must be an integer or one JAX key, not {key!r}. One key serves all paths; "
+        "to use several, wrap the call in jax.vmap."
+    )

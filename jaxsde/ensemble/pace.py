@@ -1,0 +1,55 @@
+"""Keeps a long run responsive: short segments, a progress bar, and a way to stop."""
+
+import sys
+import threading
+from typing import Any, Self
+
+_SEGMENT_SECONDS = 0.05
+_FIRST_SEGMENT_WORK = 2**20
+_BAR_DELAY_SECONDS = 1.0
+
+
+class Pace:
+    """Shared by the threads of a run. Compiled code cannot be interrupted, so it runs in segments
+    that are sized, from the time that earlier ones took, to last a moment each.
+    """
+
+    def __init__(self, path_steps: int, width: int, progress: bool | None) -> None:
+        self.stopped = False
+        self._path_steps_per_segment = _FIRST_SEGMENT_WORK / width
+        self._lock = threading.Lock()
+        self._bar: Any = None
+        on_terminal = sys.stderr is not None and sys.stderr.isatty()
+        if progress or (progress is None and on_terminal):
+            from tqdm.auto import tqdm
+
+            self._bar = tqdm(
+                total=path_steps,
+                unit=" path-steps",
+                unit_scale=True,
+                delay=0 if progress else _BAR_DELAY_SECONDS,
+                leave=bool(progress),
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stopped = True
+        if self._bar is not None:
+            with self._lock:
+                self._bar.close()
+
+    def budget(self, n_paths: int) -> int:
+        """The steps that the next segment of a tile should take."""
+        return max(1, int(self._path_steps_per_segment / n_paths))
+
+    def report(self, path_steps: int, seconds: float) -> None:
+        """Count a finished segment."""
+        with self._lock:
+            affordable = path_steps * _SEGMENT_SECONDS / max(seconds, 1e-6)
+            # A short remainder, slowed by its overhead, says nothing against the present size.
+            if seconds > _SEGMENT_SECONDS or affordable > self._path_steps_per_segment:
+                self._path_steps_per_segment = affordable
+            if self._bar is not None:
+                self._bar.update(path_steps)

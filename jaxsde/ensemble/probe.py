@@ -1,0 +1,125 @@
+"""A recorder as the time loop holds it: traced, checked, and writing into a buffer of rows."""
+
+import dataclasses
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsde.ensemble.recorders.moments import Moments
+from jaxsde.ensemble.recorders.paths import Final, Paths
+from jaxsde.ensemble.recorders.protocol import Record, Recorder, Statistic
+from jaxsde.model.state_function import explained_errors
+from jaxsde.numerics.tracing import Traced, trace
+
+
+class Ticks(NamedTuple):
+    """States that the time loop offers to the recorders, stacked on a first axis."""
+
+    t: Array
+    x: Array
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Probe:
+    init: Traced
+    update: Traced
+    every: int | None = dataclasses.field(metadata={"static": True})
+
+    @property
+    def shapes(self) -> Record:
+        """The shapes and dtypes of the state and of one row."""
+        return Record(*self.update.output)
+
+    def begin(self, t: Array, x: Array, capacity: int) -> Record:
+        """A record with room for `capacity` rows, of which the first holds the start."""
+        if self.every is None:
+            return Record(self.init(x), None)
+        state, row = self.update(self.init(x), t, x)
+        return Record(
+            state,
+            jax.tree.map(lambda a: jnp.zeros((capacity, *a.shape), a.dtype).at[0].set(a), row),
+        )
+
+    def observe(self, record: Record, ticks: Ticks, due: Array, slots: Array, sparse: bool) -> Record:
+        """Update at the ticks that are due, and write their rows to their slots.
+
+        With `sparse`, most ticks may not be due, so it pays to branch around them.
+        """
+
+        def skip(state: Any, t: Array, x: Array) -> tuple[Any, Any]:
+            return state, jax.tree.map(jnp.zeros_like, self.shapes.rows)
+
+        def visit(state: Any, tick: tuple[Array, Ticks]) -> tuple[Any, Any]:
+            is_due, (t, x) = tick
+            if sparse:
+                return lax.cond(is_due, self.update, skip, state, t, x)
+            new_state, row = self.update(state, t, x)
+            return jax.tree.map(lambda a, b: jnp.where(is_due, a, b), new_state, state), row
+
+        if sparse or jax.tree.leaves(record.state):
+            state, rows = lax.scan(visit, record.state, (due, ticks))
+        else:
+            state, rows = jax.vmap(self.update)(record.state, *ticks)
+
+        def write(buffer: Array, new: Array) -> Array:
+            beyond = len(buffer) + jnp.arange(len(slots), dtype=slots.dtype)
+            return buffer.at[jnp.where(due, slots, beyond)].set(new, mode="drop", unique_indices=True)
+
+        return Record(state, jax.tree.map(write, record.rows, rows))
+
+    def end(self, record: Record, t: Array, x: Array) -> Record:
+        """Make the one update of a recorder that looks only at the end. Leave out other rows."""
+        if self.every is None:
+            return Record(*self.update(record.state, t, x))
+        return Record(record.state, None)
+
+
+def make_probe(recorder: Recorder, x: jax.ShapeDtypeStruct) -> Probe:
+    """Trace a recorder for a group of paths of the shape and dtype of `x`."""
+    if type(recorder) in (Paths, Final, Moments):
+        return _traced_once(recorder, x, jax.config.jax_enable_x64)
+    return _traced(recorder, x)
+
+
+@lru_cache
+def _traced_once(recorder: Recorder, x: jax.ShapeDtypeStruct, x64: bool) -> Probe:
+    """For recorders that run none of the user's code, and so cannot go stale."""
+    return _traced(recorder, x)
+
+
+def _traced(recorder: Recorder, x: jax.ShapeDtypeStruct) -> Probe:
+    subject = f"The recorder {type(recorder).__name__}"
+
+    def update(state: Any, t: Array, x: Array) -> tuple[Any, Any]:
+        result = recorder.update(state, t, x)
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise ValueError(f"{subject} must return (state, row) from `update`.")
+        if _shapes(result[0]) != _shapes(state):
+            raise ValueError(f"{subject} must keep its state shaped as `init` makes it.")
+        return result
+
+    with explained_errors(subject):
+        init = trace(recorder.init, x)
+        t = jax.ShapeDtypeStruct((), x.dtype)
+        probe = Probe(init, trace(update, init.output, t, x), recorder.every)
+    if _dtypes(probe.shapes.state) != _dtypes(init.output):
+        raise ValueError(f"{subject} must keep the dtypes that `init` gives its state.")
+    has_path_axis = (leaf.shape[:1] == x.shape[:1] for leaf in jax.tree.leaves(probe.shapes))
+    if not isinstance(recorder, Statistic) and not all(has_path_axis):
+        raise ValueError(
+            f"{subject} returns arrays without the paths on their first axis, "
+            "so it needs a `merge` that combines two groups of paths."
+        )
+    return probe
+
+
+def _shapes(tree: Any) -> Any:
+    return jax.tree.structure(tree), [jnp.shape(leaf) for leaf in jax.tree.leaves(tree)]
+
+
+def _dtypes(tree: Any) -> list[Any]:
+    return [leaf.dtype for leaf in jax.tree.leaves(tree)]

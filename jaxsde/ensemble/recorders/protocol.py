@@ -1,0 +1,84 @@
+"""What a recorder is. The protocols are structural; inheriting from them only adds defaults."""
+
+import dataclasses
+import numbers
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxsde.ensemble.clock import Times
+
+
+class Record(NamedTuple):
+    """What a recorder holds at the end: its last state, and its rows stacked over time."""
+
+    state: Any
+    rows: Any
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TimedResult:
+    """The base of results that have a row for each recorded time."""
+
+    times: Times = dataclasses.field(metadata={"static": True}, repr=False)
+
+    @property
+    def t(self) -> np.ndarray:
+        """The recorded times, always as NumPy float64."""
+        return self.times.t
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Recorded(TimedResult):
+    """The result of a recorder that has no `finish` of its own."""
+
+    state: Any
+    rows: Any
+
+
+@runtime_checkable
+class Recorder(Protocol):
+    """Keeps something about each path, so its state and rows have the paths on their first axis.
+
+    `init` and `update` are traced by JAX. They see a group of paths, `x`, of shape
+    `(paths, *state)`, in which a failed path is NaN.
+    """
+
+    @property
+    def every(self) -> int | None:
+        """Update at the start, each time this many steps are done, and at the end.
+
+        With None, update only at the end; the rows then have no time axis.
+        """
+
+    def init(self, x: Array) -> Any:
+        """The state before the first update, from the starts: a pytree of arrays."""
+        return None
+
+    def update(self, state: Any, t: Array, x: Array) -> tuple[Any, Any]:
+        """The new state, and a row to store for this time. Either may be None."""
+
+    def finish(self, record: Record, times: Times) -> Any:
+        """The result that the user gets."""
+        return Recorded(times, *record)
+
+
+@runtime_checkable
+class Statistic(Recorder, Protocol):
+    """A recorder that sums over paths. Its floats are NaN once any path has failed."""
+
+    def merge(self, a: Record, b: Record) -> Record:
+        """The record of two groups of paths together.
+
+        Outside transformations, this and `finish` get NumPy arrays widened to 64 bits.
+        """
+
+
+def check_every(every: Any) -> None:
+    if every is not None and not (isinstance(every, numbers.Integral) and int(every) >= 1):
+        raise ValueError(
+            f"`every` counts steps, so it must be a positive integer or None, not {every!r}."
+        )

@@ -1,0 +1,77 @@
+"""Turns the outcome of the time loop into a `Run`, in which no failure goes unseen."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsde.ensemble.clock import Clock, Times
+from jaxsde.ensemble.loop import Outcome
+from jaxsde.ensemble.recorders.protocol import Record, Recorder, Statistic
+from jaxsde.ensemble.run import Run
+from jaxsde.numerics.arrays import is_floating, is_traced, namespace
+
+
+class FailedPathsWarning(RuntimeWarning):
+    """Some paths became infinite or NaN."""
+
+
+def make_run(
+    outcome: Outcome, recorders: Mapping[str, Recorder], clock: Clock, has_path_axis: bool
+) -> Run:
+    final, failure_step, records = outcome
+    # NumPy spares a first call from compiling these small operations one by one.
+    steps = failure_step if is_traced(failure_step) else np.asarray(failure_step)
+    first_failure = steps.min()
+    results = {}
+    for (name, recorder), record in zip(recorders.items(), records, strict=True):
+        times = Times(clock, recorder.every)
+        if isinstance(recorder, Statistic):
+            if is_traced(first_failure) or first_failure < np.inf:
+                record = _spoiled(record, times, first_failure)
+        elif not has_path_axis:
+            rows_axis = 0 if times.every is None else 1
+            record = Record(_squeezed(record.state, 0), _squeezed(record.rows, rows_axis))
+        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+            results[name] = recorder.finish(record, times)
+    ends = final, jax.device_put(steps < np.inf), failure_step
+    final, failed, failure_step = ends if has_path_axis else _squeezed(ends, 0)
+    run = Run(final, failed, results, failure_step, clock, has_path_axis)
+    if not is_traced(first_failure) and first_failure < np.inf:
+        warnings.warn(
+            f"{run.failure_report}: they became infinite or NaN, and statistics are NaN from then "
+            "on. See run.failed and run.failure_time. A smaller dt helps if the model is stable.",
+            FailedPathsWarning,
+            stacklevel=3,
+        )
+    return run
+
+
+def _spoiled(record: Record, times: Times, first_failure: Any) -> Record:
+    """Make a statistic NaN from the first failure on. An indicator, say, would hide a NaN path."""
+
+    def spoil(tree: Any, where: Any) -> Any:
+        def spoil_leaf(leaf: Any) -> Any:
+            if not is_floating(leaf):
+                return leaf
+            mask = where.reshape(where.shape + (1,) * (leaf.ndim - where.ndim))
+            return namespace(leaf).where(mask, jnp.nan, leaf)
+
+        return jax.tree.map(spoil_leaf, tree)
+
+    return Record(
+        spoil(record.state, first_failure < np.inf),
+        spoil(record.rows, first_failure <= times.steps.astype(first_failure.dtype)),
+    )
+
+
+def _squeezed(tree: Any, axis: int) -> Any:
+    def squeeze(leaf: jax.Array) -> jax.Array:
+        if is_traced(leaf) or next(iter(leaf.devices())).platform != "cpu":
+            return leaf.squeeze(axis)
+        return jax.device_put(np.asarray(leaf).squeeze(axis))
+
+    return jax.tree.map(squeeze, tree)

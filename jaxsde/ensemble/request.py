@@ -1,0 +1,173 @@
+"""Turns the arguments of `simulate` into a task, or into an error that says what to change."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsde.ensemble.clock import Clock
+from jaxsde.ensemble.noise import MOST_PATHS, GeneratedNoise, NoiseSource, SuppliedNoise, key_words
+from jaxsde.ensemble.recorders.protocol import Recorder, check_every
+from jaxsde.ensemble.run import UNNAMED
+from jaxsde.ensemble.schemes import Scheme
+from jaxsde.ensemble.starts import read_start, real_array
+from jaxsde.ensemble.task import Task, Timing
+from jaxsde.model.noise_forms import Shape, brownian_shape
+from jaxsde.model.per_path import PerPath, map_per_path, per_path_arrays
+from jaxsde.model.sde import SDE
+from jaxsde.numerics.arrays import is_floating, namespace
+from jaxsde.numerics.index import WideIndex
+from jaxsde.numerics.inspection import index_out_of_range
+from jaxsde.numerics.machine import default_device
+from jaxsde.numerics.tracing import Traced, trace
+
+_MOST_PATHS_IN_ONE_CALL = 2**31 - 1
+
+
+def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> int:
+    """Accepts 1e6 as well as 10**6."""
+    if isinstance(value, jax.core.Tracer):
+        raise ValueError(f"{name} cannot be traced by jit, vmap or grad. Pass a Python integer.")
+    if isinstance(value, jax.Array | np.ndarray) and value.shape == ():
+        value = value.item()
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and value % 1 == 0 and least <= value <= most):
+        limits = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
+        raise ValueError(f"{name} must be a whole number {limits}, not {value!r}.")
+    return int(value)
+
+
+def read_recorders(record: Any) -> dict[str, Recorder]:
+    recorders = dict(record) if isinstance(record, Mapping) else {UNNAMED: record}
+    for name, recorder in recorders.items():
+        if isinstance(recorder, type) or not isinstance(recorder, Recorder):
+            raise ValueError(
+                f"`record` takes a recorder, such as Moments(), or a dict of them, not {recorder!r}."
+                " A recorder has `every`, `init`, `update` and `finish`."
+            )
+        check_every(recorder.every)
+        if not isinstance(name, str):
+            raise ValueError(f"The names of recorders must be strings, not {name!r}.")
+    return recorders
+
+
+def count_paths(n_paths: Any, model: SDE, x0: Any) -> int | None:
+    """The number of paths that `n_paths` and all `PerPath` values agree on, if any is given."""
+    if n_paths is not None:
+        n_paths = whole_number("n_paths", n_paths, 1, _MOST_PATHS_IN_ONE_CALL)
+    marked = {name: per_path_arrays(value) for name, value in model.params.items()}
+    shapes = [(name, np.shape(array)) for name, arrays in marked.items() for array in arrays]
+    if isinstance(x0, PerPath):
+        shapes.append(("x0", real_array("x0", x0.values).shape))
+    for name, shape in shapes:
+        if n_paths is None and shape and shape[0]:
+            n_paths = shape[0]
+        if shape[:1] != (n_paths,):
+            raise ValueError(
+                f"{name} is marked PerPath and has shape {shape}, but its first axis must hold "
+                f"one value for each of the {n_paths or ''} paths."
+            )
+    return n_paths
+
+
+def read_devices(devices: Any) -> list[jax.Device]:
+    if devices is None:
+        return [default_device()]
+    is_list = isinstance(devices, Sequence) and all(isinstance(d, jax.Device) for d in devices)
+    if not is_list or len({device.platform for device in devices}) != 1:
+        raise ValueError(f"devices must be a list of JAX devices of one platform, not {devices!r}.")
+    return list(devices)
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """The arguments of `simulate` that decide its result."""
+
+    model: SDE
+    x0: Any
+    clock: Clock
+    n_paths: int | None
+    first_path: int
+    key: Any
+    increments: Any
+    scheme: Scheme
+    recorders: tuple[Recorder, ...]
+
+    @property
+    def uses_time(self) -> bool:
+        return any(getattr(each, "uses_time", False) for each in (self.model, *self.recorders))
+
+    def task(self, *, force_float64: bool) -> Task:
+        """The task of all paths, as yet without recorders."""
+        count = self.n_paths or 1
+        first = WideIndex.of(whole_number("first_path", self.first_path, 0, MOST_PATHS - count))
+        generated = None if self.key is None else GeneratedNoise(key_words(self.key), first, count)
+        start = read_start(self.x0, generated)
+        inputs = start.state if callable(self.x0) else self.x0, self.model.params, self.increments
+        dtype = np.dtype(np.float64) if force_float64 else _common_dtype(inputs)
+        params = jax.tree.map(lambda leaf: _cast(leaf, dtype), dict(self.model.params))
+        x = jax.ShapeDtypeStruct(start.state.shape, dtype)
+        coefficients = _trace_model(self.model, params, x)
+        shape = brownian_shape(x.shape, coefficients.output[1].shape)
+        noise: NoiseSource
+        if self.increments is not None:
+            noise = _supplied_noise(self.increments, self.clock, self.n_paths, shape, dtype)
+        elif generated is not None:
+            noise = dataclasses.replace(generated, n_components=math.prod(shape))
+        else:
+            raise ValueError("Pass a `key`, such as key=0, or the Brownian `increments`.")
+        timing = Timing.of(self.clock, dtype)
+        return Task(coefficients, params, start, noise, timing, self.scheme, count)
+
+
+def _common_dtype(inputs: Any) -> np.dtype:
+    """The widest float among the arrays. Python numbers follow them, or else JAX's default."""
+    typed = [
+        leaf.dtype
+        for leaf in jax.tree.leaves(inputs)
+        if hasattr(leaf, "dtype") and is_floating(leaf) and not getattr(leaf, "weak_type", False)
+    ]
+    wide = not typed or np.float64 in typed
+    return jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32)
+
+
+def _cast(value: Any, dtype: np.dtype) -> Any:
+    array = namespace(value).asarray(value)
+    return array.astype(dtype, copy=False) if is_floating(array) else array
+
+
+def _trace_model(model: SDE, params: dict[str, Any], x: jax.ShapeDtypeStruct) -> Traced:
+    def one_path(values: Any) -> Any:
+        return jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), values)
+
+    # GPUs round float32 matrix products to ten bits unless told otherwise.
+    with jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "highest"):
+        traced = trace(
+            lambda x, t, params: model.with_params(**params).coefficients(x, t),
+            x,
+            jax.ShapeDtypeStruct((), x.dtype),
+            map_per_path(one_path, params),
+        )
+    if found := index_out_of_range(traced.program.jaxpr):
+        raise ValueError(
+            f"The model reads index {found[0]} of an array of length {found[1]}. Indices count "
+            f"from 0, and x0 gives the state the shape {x.shape}."
+        )
+    return traced
+
+
+def _supplied_noise(
+    increments: Any, clock: Clock, n_paths: int | None, shape: Shape, dtype: np.dtype
+) -> SuppliedNoise:
+    array = real_array("increments", increments)
+    expected = (clock.n_steps, *(() if n_paths is None else (n_paths,)), *shape)
+    if array.shape != expected:
+        raise ValueError(
+            f"increments has shape {array.shape}, but this run needs {expected}: the steps, then "
+            "the paths if n_paths is given, then the Brownian motions if the state is a vector."
+        )
+    return SuppliedNoise(array.astype(dtype, copy=False).reshape(clock.n_steps, n_paths or 1, -1))

@@ -1,0 +1,105 @@
+"""The result of a simulation."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxsde.ensemble.clock import Clock
+from jaxsde.ensemble.recorders.paths import PathsResult
+from jaxsde.model.state_function import suggestion
+from jaxsde.numerics.arrays import AnyArray, is_traced
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+UNNAMED = ""  # The name of a recorder that was passed alone.
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Run:
+    """What `simulate` returns. `run[name]` is the result of the recorder of that name.
+
+    Attributes:
+        final: The states at `t_end`, NaN for failed paths.
+        failed: For each path, whether it became infinite or NaN.
+        results: The recorders' results by name.
+    """
+
+    final: Array
+    failed: Array
+    results: dict[str, Any]
+    _failure_step: Array
+    clock: Clock = dataclasses.field(metadata={"static": True})
+    has_path_axis: bool = dataclasses.field(metadata={"static": True})
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.results:
+            raise KeyError(f"No recorder is named {name!r}. {suggestion(str(name), self.results)}")
+        return self.results[name]
+
+    @property
+    def result(self) -> Any:
+        """The result of the only recorder."""
+        if len(self.results) != 1:
+            raise AttributeError(f"Ask for a result by name: one of {list(self.results)}.")
+        return next(iter(self.results.values()))
+
+    @property
+    def t(self) -> np.ndarray:
+        """The times of the stored paths, always as NumPy float64."""
+        return self._paths.t
+
+    @property
+    def x(self) -> Array:
+        """The stored paths, of shape `(times, paths, *state)`."""
+        return self._paths.x
+
+    @property
+    def failure_time(self) -> AnyArray:
+        """For each path, the first time at which it was not finite, or infinity."""
+        step = self._failure_step
+        return self.clock.time(step if is_traced(step) else np.asarray(step, np.float64))
+
+    @property
+    def failure_report(self) -> str:
+        """How many paths failed, and when the first did."""
+        failed = np.asarray(self.failed)
+        if not failed.any():
+            return "no path failed"
+        first = self.failure_time.min()
+        return f"{failed.sum():,} of {failed.size:,} paths failed, the first at t = {first:.10g}"
+
+    @property
+    def _paths(self) -> PathsResult:
+        stored = [each for each in self.results.values() if isinstance(each, PathsResult)]
+        if not stored:
+            raise AttributeError(
+                "This run stored no paths. Use run.final, run.result or run[name], "
+                "or add Paths() to `record`."
+            )
+        if len(stored) > 1:
+            raise AttributeError("This run stored several sets of paths. Use run[name].")
+        return stored[0]
+
+    def __repr__(self) -> str:
+        clock = self.clock
+        lines = [
+            f"Run: {clock.n_steps:,} steps of {clock.dt:g} from t = {clock.t0:.10g} "
+            f"to {clock.t_end:.10g}, final of shape {np.shape(self.final)}"
+            + ("" if is_traced(self.failed) else f"; {self.failure_report}")
+        ]
+        for name, result in self.results.items():
+            if result is not None:
+                lines.append(repr(result) if name == UNNAMED else f"[{name!r}] {result!r}")
+        return "\n".join(lines)
+
+    def plot(self, ax: "Axes | None" = None, *, most: int = 50) -> "Axes":
+        """Draw the first `most` stored paths."""
+        paths = self._paths
+        if not self.has_path_axis:
+            paths = dataclasses.replace(paths, x=paths.x[:, None])
+        return paths.plot(ax, most=most)

@@ -1,0 +1,43 @@
+"""A run inside the caller's `jit`, `vmap` or `grad`: one group of paths, in one program."""
+
+from collections.abc import Hashable
+from functools import partial
+
+import jax
+from jax import lax
+
+from jaxsde.ensemble import loop
+from jaxsde.ensemble.clock import Clock, Times
+from jaxsde.ensemble.plan import make_plan
+from jaxsde.ensemble.segments import next_segment
+from jaxsde.ensemble.task import Task
+from jaxsde.numerics.tracing import derivative_rules
+
+
+def run_transformed(task: Task, clock: Clock) -> loop.Outcome:
+    return _run(task, clock, derivative_rules(task))
+
+
+# The jit spares a bare `grad` or `vmap` from compiling the loop at each call.
+@partial(jax.jit, static_argnames=("clock", "rules"))
+def _run(task: Task, clock: Clock, rules: Hashable) -> loop.Outcome:
+    # The platform is known only when the caller's program is compiled.
+    return lax.platform_dependent(
+        task, cpu=partial(_run_on, "cpu", clock), default=partial(_run_on, "gpu", clock)
+    )
+
+
+def _run_on(platform: str, clock: Clock, task: Task) -> loop.Outcome:
+    times = [Times(clock, probe.every) for probe in task.probes]
+    plan = make_plan(task, clock, platform, streaming=False)
+    carry, step = loop.begin(task, plan), 0
+    while step < clock.n_steps:
+        filled = [each.count_until(step) for each in times]
+        segment, trips, step = next_segment(plan, clock, times, step, filled)
+        carry = loop.advance(task, plan, carry, segment, trips)
+    outcome = loop.finish(task, carry)
+    records = tuple(
+        ended if probe.every is None else running
+        for probe, ended, running in zip(task.probes, outcome.records, carry.records, strict=True)
+    )
+    return outcome._replace(records=records)
