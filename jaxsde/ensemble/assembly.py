@@ -24,7 +24,9 @@ class Assembly:
     def put(self, piece: Any, *place: range) -> None:
         """Store the part of `piece` that fits `place`, a range along each leading axis."""
         leaves = jax.tree.leaves(piece)
-        if all(leaf.shape[: len(place)] == self._extent == tuple(map(len, place)) for leaf in leaves):
+        if all(
+            leaf.shape[: len(place)] == self._extent == tuple(map(len, place)) for leaf in leaves
+        ):
             self.tree = piece  # It is the whole, so it can stay on its device.
             return
         with self._lock:

@@ -138,7 +138,9 @@ def _run_tile(
             if pace.stopped:
                 raise InterruptedError("The run was stopped.")
             filled = [each.count_until(step) - n for each, n in zip(times, emptied, strict=True)]
-            segment, _, end = next_segment(plan, clock, times, step, filled, pace.budget(task.n_paths))
+            segment, _, end = next_segment(
+                plan, clock, times, step, filled, pace.budget(task.n_paths)
+            )
             started = time.perf_counter()
             carry = jax.block_until_ready(kernels.advance(task, plan, carry, segment))
             pace.report((end - step) * task.n_paths, time.perf_counter() - started)

@@ -4,8 +4,9 @@ These functions are pure. `transformed` calls them inside the caller's program, 
 compiles them and runs them on tiles.
 """
 
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,8 @@ from jaxsde.ensemble.recorders.protocol import Record
 from jaxsde.ensemble.segments import NEVER, Segment, Trips
 from jaxsde.ensemble.state import State, shown
 from jaxsde.ensemble.task import Task
+
+T = TypeVar("T")
 
 
 class Carry(NamedTuple):
@@ -78,6 +81,17 @@ def finish(task: Task, carry: Carry) -> Outcome:
     return Outcome(x, carry.state.failure_step, records)
 
 
+class _Step(NamedTuple):
+    """What all paths share in one step, or arrays of that for the steps of a block."""
+
+    place: Array | int  # In the block.
+    t: Array
+    dt: Array
+    root_dt: Array
+    done: Array  # The number of steps once it is taken.
+    active: Array | None
+
+
 def _block(
     task: Task, plan: Plan, segment: Segment, state: State, first: Array, begin: Array, end: Array
 ) -> tuple[State, Array | None]:
@@ -85,33 +99,36 @@ def _block(
 
     A dense plan also gets the values after each stride.
     """
+    timing = task.timing
     noise = task.noise.block(segment.origin.plus(first), plan.block, inline=plan.inline)
-    root_dt, root_last_dt = jnp.sqrt(task.timing.dt), jnp.sqrt(task.timing.last_dt)
 
-    def step(state: State, j: Array | int) -> tuple[State, Array | None]:
-        index = first + j
+    def describe(place: Array | int) -> _Step:
+        index = first + place
         # A discarded step still sees a time inside the run, where the model is defined.
-        steps_before = segment.origin.plus(jnp.minimum(index, end - 1)).to_float(task.dtype)
-        t = task.timing.t0 + steps_before * task.timing.dt
-        dt, root, active = task.timing.dt, root_dt, None
+        before = segment.origin.plus(jnp.minimum(index, end - 1)).to_float(task.dtype)
+        dt, active = timing.dt, None
         if plan.ragged:
-            is_last = index == segment.run_end - 1
-            dt = jnp.where(is_last, task.timing.last_dt, dt)
-            root = jnp.where(is_last, root_last_dt, root)
+            dt = jnp.where(index == segment.run_end - 1, timing.last_dt, dt)
             active = (index >= begin) & (index < end)
-        terms = task.terms(state.values, t, dt, noise(j, root))
-        state = state.add(terms, steps_before + 1, active)
-        return state, state.values if plan.dense else None
+        return _Step(place, timing.t0 + before * timing.dt, dt, jnp.sqrt(dt), before + 1, active)
+
+    def take(state: State, step: _Step) -> tuple[State, State | None]:
+        terms = task.terms(state.values, step.t, step.dt, noise(step.place, step.root_dt))
+        state = state.add(terms, step.done, step.active)
+        # The whole state, since XLA would run the step again to get the values alone.
+        return state, state if plan.dense else None
 
     if plan.inline:
-        seen = []
-        for j in range(plan.block):
-            state, values = step(state, j)
-            seen.append(values)
-        values = jnp.stack(seen) if plan.dense else None
+        states = []
+        for place in range(plan.block):
+            state, kept = take(state, describe(place))
+            states.append(kept)
+        history = jax.tree.map(lambda *parts: jnp.stack(parts), *states)
     else:
-        state, values = lax.scan(step, state, jnp.arange(plan.block, dtype=jnp.int32))
-    return state, values[plan.stride - 1 :: plan.stride] if plan.dense else None
+        state, history = lax.scan(take, state, describe(jnp.arange(plan.block, dtype=jnp.int32)))
+    if history is None or plan.stride is None:
+        return state, None
+    return state, jax.vmap(lambda each: each.values)(history)[plan.stride - 1 :: plan.stride]
 
 
 def _record(
@@ -144,9 +161,6 @@ def _record(
     return tuple(updated)
 
 
-def _repeat(count, body, carry):
-    """A `scan` when `count` is a Python integer."""
-    if isinstance(count, int):
-        indices = lambda c, _: ((c[0] + 1, body(*c)), None)
-        return lax.scan(indices, (jnp.int32(0), carry), length=count)[0][1]
-    return lax.fori_loop(jnp.int32(0), count, body, carry)
+def _repeat(count: Array | int, body: Callable[[Array, T], T], carry: T) -> T:
+    """A `scan` if `count` is a Python integer, and otherwise a `while_loop`."""
+    return lax.fori_loop(0, count, lambda i, carry: body(jnp.asarray(i, jnp.int32), carry), carry)

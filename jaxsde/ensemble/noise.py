@@ -22,6 +22,7 @@ from jaxsde.numerics.philox import Words, philox
 
 STEPS_PER_DRAW = 4
 MOST_PATHS = 2**48
+_LEAST_VECTORIZED_PATHS = 24
 _START_COMPONENT = np.uint32(2**32 - 1)  # No state has this many components.
 
 # From a step's place in its block and the root of its length, to increments of shape (m, paths).
@@ -60,8 +61,10 @@ class GeneratedNoise:
         words = self._bits(WideIndex.of(0), _START_COMPONENT)[:2]
         return jax.random.wrap_key_data(jnp.stack(words, axis=-1), impl="threefry2x32")
 
-    def _bits(self, step: WideIndex, component: ArrayLike) -> Words:
-        path = self.first_path.plus(jnp.arange(self.n_paths, dtype=jnp.uint32))
+    def _bits(self, step: WideIndex, component: ArrayLike, paths: Array | None = None) -> Words:
+        """`paths` counts from the first of this group, and defaults to all of them."""
+        paths = jnp.arange(self.n_paths, dtype=jnp.uint32) if paths is None else paths
+        path = self.first_path.plus(paths)
         path_high, step_high = jnp.broadcast_arrays(path.high, step.high)
         # The first round multiplies only words 0 and 2, so with the path in 1 and 3 it is free.
         return philox(self.key, (step.low, path.low, component, path_high << 16 | step_high))
@@ -86,15 +89,21 @@ class GeneratedNoise:
         XLA on the CPU runs a fused loop again for each output, and two floats are the most that
         one output can hold. So each draw is encrypted twice, once for either half.
         """
-        step = jnp.arange(0, n_steps, 2, dtype=jnp.uint32)[:, None, None]
-        component = jnp.arange(self.n_components, dtype=jnp.uint32)[None, :, None]
+        step = jnp.arange(0, n_steps, 2, dtype=jnp.uint32)
+        component = jnp.arange(self.n_components, dtype=jnp.uint32)
+        path = jnp.arange(self.n_paths, dtype=jnp.uint32)
+        # Only the last axis is vectorized, so it must be a long one.
+        if self.n_paths >= _LEAST_VECTORIZED_PATHS:
+            step_axis, (step, component, path) = 0, jnp.ix_(step, component, path)
+        else:
+            step_axis, (component, path, step) = 2, jnp.ix_(component, path, step)
         within_draw = step % STEPS_PER_DRAW
-        a, b, c, d = self._bits(first_step.plus(step - within_draw), component)
+        a, b, c, d = self._bits(first_step.plus(step - within_draw), component, path)
         early = within_draw == 0
         pairs = lax.complex(*normal_pair(jnp.where(early, a, c), jnp.where(early, b, d)))
 
         def normals(j: Array) -> Array:
-            pair = lax.dynamic_index_in_dim(pairs, j >> 1, keepdims=False)
+            pair = lax.dynamic_index_in_dim(pairs, j >> 1, step_axis, keepdims=False)
             return jnp.where(j & 1 == 0, pair.real, pair.imag)
 
         return normals

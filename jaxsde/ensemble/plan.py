@@ -61,7 +61,9 @@ def make_plan(task: Task, clock: Clock, platform: str, *, streaming: bool) -> Pl
             block, ragged = fitting, False
     least_rows = 2 + (block // stride if dense and stride else 1)
     capacities = tuple(
-        _streaming_capacity(n_rows, bytes_of(probe.shapes.rows), least_rows) if streaming else n_rows
+        _streaming_capacity(n_rows, bytes_of(probe.shapes.rows), least_rows)
+        if streaming
+        else n_rows
         for probe in task.probes
         for n_rows in [len(Times(clock, probe.every))]
     )

@@ -44,7 +44,9 @@ class Probe:
             jax.tree.map(lambda a: jnp.zeros((capacity, *a.shape), a.dtype).at[0].set(a), row),
         )
 
-    def observe(self, record: Record, ticks: Ticks, due: Array, slots: Array, sparse: bool) -> Record:
+    def observe(
+        self, record: Record, ticks: Ticks, due: Array, slots: Array, sparse: bool
+    ) -> Record:
         """Update at the ticks that are due, and write their rows to their slots.
 
         With `sparse`, most ticks may not be due, so it pays to branch around them.
@@ -67,7 +69,9 @@ class Probe:
 
         def write(buffer: Array, new: Array) -> Array:
             beyond = len(buffer) + jnp.arange(len(slots), dtype=slots.dtype)
-            return buffer.at[jnp.where(due, slots, beyond)].set(new, mode="drop", unique_indices=True)
+            return buffer.at[jnp.where(due, slots, beyond)].set(
+                new, mode="drop", unique_indices=True
+            )
 
         return Record(state, jax.tree.map(write, record.rows, rows))
 

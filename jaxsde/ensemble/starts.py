@@ -89,5 +89,7 @@ def real_array(name: str, value: Any) -> AnyArray:
         if not (jnp.issubdtype(array.dtype, jnp.number) or array.dtype == bool):
             raise ValueError(f"{name} must hold numbers, not {value!r}.")
         if not np.isfinite(array).all() or np.ma.is_masked(value):
-            raise ValueError(f"{name} must be finite, but it holds NaN, infinity or a masked value.")
+            raise ValueError(
+                f"{name} must be finite, but it holds NaN, infinity or a masked value."
+            )
     return array

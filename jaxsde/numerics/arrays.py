@@ -38,7 +38,9 @@ def clipped_power(x: Any, exponent: Any) -> Any:
     """`max(x, 0) ** exponent`, with a derivative of zero, not NaN, where x ≤ 0."""
     xp = namespace(x)
     clipped = x <= 0
-    return xp.where(clipped, xp.asarray(exponent == 0, x.dtype), xp.where(clipped, 1, x) ** exponent)
+    return xp.where(
+        clipped, xp.asarray(exponent == 0, x.dtype), xp.where(clipped, 1, x) ** exponent
+    )
 
 
 def clipped_sqrt(x: Any) -> Any:
@@ -58,7 +60,9 @@ def widened(tree: Any) -> Any:
 
     def widen(leaf: Any) -> np.ndarray:
         array = np.asarray(leaf)
-        return array.astype(array.dtype if array.dtype.kind not in "fiu" else f"{array.dtype.kind}8")
+        return array.astype(
+            array.dtype if array.dtype.kind not in "fiu" else f"{array.dtype.kind}8"
+        )
 
     return jax.tree.map(widen, tree)
 

@@ -71,7 +71,9 @@ class HistogramResult(TimedResult):
         return namespace(total).where(self.failed > 0, np.nan, total)
 
     def __repr__(self) -> str:
-        title = f"Histogram: {len(self.centers)} bins from {self._edges[0]:g} to {self._edges[-1]:g}"
+        title = (
+            f"Histogram: {len(self.centers)} bins from {self._edges[0]:g} to {self._edges[-1]:g}"
+        )
         return summary(
             title, self.times, median=self.quantile(0.5), below=self.below, above=self.above
         )

@@ -1,0 +1,124 @@
+"""Models with a linear drift and constant noise."""
+
+import math
+from typing import Any
+
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from jaxsde.model.catalog.exact import (
+    GaussianSDE,
+    floats,
+    normal_density,
+    parameters,
+    relaxed,
+    require_stationary,
+)
+from jaxsde.model.sde import SDE
+
+
+def constant_noise(x: Array, sigma: Array) -> Array:
+    return sigma
+
+
+def _constant_drift(x: Array, mu: Array) -> Array:
+    return mu
+
+
+def _reverting_drift(x: Array, kappa: Array, mu: Array) -> Array:
+    return kappa * (mu - x)
+
+
+def _matrix_drift(x: Array, A: Array, mu: Array) -> Array:
+    return A @ (mu - x)
+
+
+def _matrix_noise(x: Array, B: Array) -> Array:
+    return B
+
+
+class Wiener(GaussianSDE):
+    """`dX = mu dt + sigma dW`."""
+
+    def __init__(self, mu: Any = 0.0, sigma: Any = 1.0) -> None:
+        super().__init__(_constant_drift, constant_noise, {"mu": mu, "sigma": sigma})
+
+    def mean(self, x0: ArrayLike, t: ArrayLike) -> np.ndarray:
+        (mu,) = parameters(self, "mu")
+        return x0 + mu * t
+
+    def variance(self, x0: ArrayLike, t: ArrayLike) -> np.ndarray:
+        (sigma,) = parameters(self, "sigma")
+        return sigma**2 * floats(t)[0]
+
+
+class OU(GaussianSDE):
+    """Ornstein-Uhlenbeck: `dX = kappa (mu - X) dt + sigma dW`."""
+
+    def __init__(self, kappa: Any = 1.0, mu: Any = 0.0, sigma: Any = 1.0) -> None:
+        params = {"kappa": kappa, "mu": mu, "sigma": sigma}
+        super().__init__(_reverting_drift, constant_noise, params)
+
+    def mean(self, x0: ArrayLike, t: ArrayLike) -> np.ndarray:
+        kappa, mu = parameters(self, "kappa", "mu")
+        return mu + (x0 - mu) * np.exp(-kappa * t)
+
+    def variance(self, x0: ArrayLike, t: ArrayLike) -> np.ndarray:
+        kappa, sigma = parameters(self, "kappa", "sigma")
+        return sigma**2 * relaxed(2 * kappa, t)
+
+    def stationary_density(self, x: ArrayLike) -> np.ndarray:
+        kappa, mu, sigma = parameters(self, "kappa", "mu", "sigma")
+        require_stationary(kappa > 0, "kappa is positive")
+        return normal_density(x, mu, sigma**2 / (2 * kappa))
+
+
+class VectorOU(SDE):
+    """Ornstein-Uhlenbeck in any dimension: `dX = A (mu - X) dt + B dW`.
+
+    `B` is a scalar, a vector or a matrix, as any noise. `t` may be an array in the exact results.
+    """
+
+    def __init__(self, A: Any, B: Any = 1.0, mu: Any = 0.0) -> None:
+        super().__init__(_matrix_drift, _matrix_noise, {"A": A, "B": B, "mu": mu})
+
+    def mean(self, x0: ArrayLike, t: ArrayLike) -> np.ndarray:
+        (mu,) = parameters(self, "mu")
+        return mu + self._decay(t) @ (x0 - mu)
+
+    def covariance(self, t: ArrayLike) -> np.ndarray:
+        """From a fixed start."""
+        from scipy.linalg import expm
+
+        (A,), (t,) = parameters(self, "A"), floats(t)
+        # Van Loan's block exponential overflows over long spans, so take a short one and double it.
+        doublings = math.ceil(math.log2(max(1.0, np.linalg.norm(A, 1) * t.max())))
+        block = np.block([[-A, self._noise_covariance], [np.zeros_like(A), A.T]])
+        top = expm(block * t[..., None, None] / 2**doublings)[..., : len(A), :]
+        decay = top[..., : len(A)]
+        covariance = top[..., len(A) :] @ decay.mT
+        for _ in range(doublings):
+            covariance, decay = covariance + decay @ covariance @ decay.mT, decay @ decay
+        return covariance
+
+    def stationary_covariance(self, lag: ArrayLike = 0.0) -> np.ndarray:
+        """The covariance of `X(t + lag)`, in the rows, with `X(t)`, in the columns."""
+        from scipy.linalg import solve_continuous_lyapunov
+
+        (A,), (lag,) = parameters(self, "A"), floats(lag)
+        require_stationary(
+            np.linalg.eigvals(A).real > 0, "A's eigenvalues have positive real parts"
+        )
+        forward = self._decay(abs(lag)) @ solve_continuous_lyapunov(A, self._noise_covariance)
+        return np.where(lag[..., None, None] < 0, forward.mT, forward)
+
+    def _decay(self, t: ArrayLike) -> np.ndarray:
+        from scipy.linalg import expm
+
+        return expm(-parameters(self, "A")[0] * floats(t)[0][..., None, None])
+
+    @property
+    def _noise_covariance(self) -> np.ndarray:
+        A, B = parameters(self, "A", "B")
+        return B @ B.T if B.ndim == 2 else B**2 * np.eye(len(A))
