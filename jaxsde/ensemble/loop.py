@@ -4,9 +4,11 @@ These functions are pure. `transformed` calls them inside the caller's program, 
 compiles them and runs them on tiles.
 """
 
+import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeVar
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +19,7 @@ from jaxsde.ensemble.plan import Plan
 from jaxsde.ensemble.probe import Ticks
 from jaxsde.ensemble.recorders.protocol import Record
 from jaxsde.ensemble.segments import NEVER, Segment, Trips
-from jaxsde.ensemble.state import State, shown
+from jaxsde.ensemble.state import Rows, State
 from jaxsde.ensemble.task import Task
 
 T = TypeVar("T")
@@ -35,12 +37,14 @@ class Outcome(NamedTuple):
 
 
 def begin(task: Task, plan: Plan) -> Carry:
-    starts = task.start.draw().astype(task.dtype)
+    # Given a constant start, XLA would spend seconds evaluating its first record while compiling.
+    starts = lax.optimization_barrier(task.start.draw().astype(task.dtype))
     values = jnp.broadcast_to(starts.reshape(len(starts), -1).T, (starts[0].size, task.n_paths))
-    x = shown(values, task.state_shape)
+    state = State.starting_at(values, split=plan.split)
+    x = state.shown(task.state_shape)
     records = zip(task.probes, plan.capacities, strict=True)
     return Carry(
-        State.starting_at(values, split=plan.split),
+        state,
         tuple(probe.begin(task.timing.t0, x, capacity) for probe, capacity in records),
     )
 
@@ -49,6 +53,11 @@ def advance(
     task: Task, plan: Plan, carry: Carry, segment: Segment, trips: Trips | None = None
 ) -> Carry:
     """Run one segment. Without `trips` one program serves all, but has no reverse derivative."""
+    places = jnp.arange(plan.block, dtype=jnp.int32)
+    if plan.inline:
+        # Given constants, XLA for GPUs computes each step's scalars in a kernel of their own.
+        places, noise = lax.optimization_barrier((places, task.noise))
+        task = dataclasses.replace(task, noise=noise)
     # The way back draws the noise again, which is cheaper than keeping it.
     block = jax.checkpoint(partial(_block, task, plan, segment), prevent_cse=False)
 
@@ -57,17 +66,17 @@ def advance(
         end = jnp.minimum(begin + segment.round_length, segment.end)
         first = begin - begin % STEPS_PER_DRAW
         if plan.dense:
-            state, values = block(carry.state, first, begin, end)
+            state, seen = block(carry.state, first + places, begin, end)
         else:
             state = _repeat(
                 trips.blocks if trips else -((first - end) // plan.block),
-                lambda j, state: block(state, first + j * plan.block, begin, end)[0],
+                lambda j, state: block(state, first + j * plan.block + places, begin, end)[0],
                 carry.state,
             )
-            values = state.values[None]
+            seen = jax.tree.map(lambda part: part[None], state)
         if plan.stride is None:
             return Carry(state, carry.records)
-        return Carry(state, _record(task, plan, segment, carry.records, values, begin, end))
+        return Carry(state, _record(task, plan, segment, carry.records, seen, begin, end))
 
     n_rounds = trips.rounds if trips else -((segment.begin - segment.end) // segment.round_length)
     return _repeat(n_rounds, run_round, carry)
@@ -75,7 +84,7 @@ def advance(
 
 def finish(task: Task, carry: Carry) -> Outcome:
     """What the end of the run adds. Rows written on the way stay in the carry."""
-    x = shown(carry.state.values, task.state_shape)
+    x = carry.state.shown(task.state_shape)
     pairs = zip(task.probes, carry.records, strict=True)
     records = tuple(probe.end(record, task.timing.t_end, x) for probe, record in pairs)
     return Outcome(x, carry.state.failure_step, records)
@@ -84,51 +93,57 @@ def finish(task: Task, carry: Carry) -> Outcome:
 class _Step(NamedTuple):
     """What all paths share in one step, or arrays of that for the steps of a block."""
 
-    place: Array | int  # In the block.
     t: Array
-    dt: Array
-    root_dt: Array
-    done: Array  # The number of steps once it is taken.
-    active: Array | None
+    dt: Array | None  # None where all steps have the regular length.
+    root_dt: Array | None
+    done: Array  # The number of steps once this one is taken.
+    active: Array | None  # None where no step is discarded.
+
+
+def _steps(task: Task, plan: Plan, segment: Segment, index: Array, begin: Array, end: Array) -> _Step:
+    timing = task.timing
+    # A discarded step still sees a time inside the run, where the model is defined.
+    before = segment.origin.plus(jnp.minimum(index, end - 1)).to_float(task.dtype)
+    steps = _Step(timing.t0 + before * timing.dt, None, None, before + 1, None)
+    if not plan.ragged:
+        return steps
+    dt = jnp.where(index == segment.run_end - 1, timing.last_dt, timing.dt)
+    return steps._replace(dt=dt, root_dt=jnp.sqrt(dt), active=(index >= begin) & (index < end))
 
 
 def _block(
-    task: Task, plan: Plan, segment: Segment, state: State, first: Array, begin: Array, end: Array
-) -> tuple[State, Array | None]:
-    """Take those of the block's steps, from `first` on, that lie between `begin` and `end`.
+    task: Task, plan: Plan, segment: Segment, state: State, index: Array, begin: Array, end: Array
+) -> tuple[State, State | None]:
+    """Take those of the steps in `index` that lie between `begin` and `end`.
 
-    A dense plan also gets the values after each stride.
+    A dense plan also gets the states after each stride.
     """
-    timing = task.timing
-    noise = task.noise.block(segment.origin.plus(first), plan.block, inline=plan.inline)
+    steps = _steps(task, plan, segment, index, begin, end)
+    noise = task.noise.block(segment.origin.plus(index), inline=plan.inline)
 
-    def describe(place: Array | int) -> _Step:
-        index = first + place
-        # A discarded step still sees a time inside the run, where the model is defined.
-        before = segment.origin.plus(jnp.minimum(index, end - 1)).to_float(task.dtype)
-        dt, active = timing.dt, None
-        if plan.ragged:
-            dt = jnp.where(index == segment.run_end - 1, timing.last_dt, dt)
-            active = (index >= begin) & (index < end)
-        return _Step(place, timing.t0 + before * timing.dt, dt, jnp.sqrt(dt), before + 1, active)
+    @jax.jit  # Traced once, however many steps a block unrolls.
+    def add_step(state: State, step: _Step, dw: Rows) -> State:
+        dt = task.timing.dt if step.dt is None else step.dt
+        return state.add(task.terms(state.rows, step.t, dt, dw), step.done, step.active)
 
-    def take(state: State, step: _Step) -> tuple[State, State | None]:
-        terms = task.terms(state.values, step.t, step.dt, noise(step.place, step.root_dt))
-        state = state.add(terms, step.done, step.active)
+    def take(state: State, place: Any, step: _Step) -> tuple[State, State | None]:
+        root_dt = jnp.sqrt(task.timing.dt) if step.root_dt is None else step.root_dt
+        state = add_step(state, step, noise(place, root_dt))
         # The whole state, since XLA would run the step again to get the values alone.
         return state, state if plan.dense else None
 
     if plan.inline:
         states = []
         for place in range(plan.block):
-            state, kept = take(state, describe(place))
+            state, kept = take(state, place, jax.tree.map(itemgetter(place), steps))
             states.append(kept)
         history = jax.tree.map(lambda *parts: jnp.stack(parts), *states)
     else:
-        state, history = lax.scan(take, state, describe(jnp.arange(plan.block, dtype=jnp.int32)))
+        places = jnp.arange(plan.block, dtype=jnp.int32)
+        state, history = lax.scan(lambda state, xs: take(state, *xs), state, (places, steps))
     if history is None or plan.stride is None:
         return state, None
-    return state, jax.vmap(lambda each: each.values)(history)[plan.stride - 1 :: plan.stride]
+    return state, jax.tree.map(itemgetter(slice(plan.stride - 1, None, plan.stride)), history)
 
 
 def _record(
@@ -136,20 +151,18 @@ def _record(
     plan: Plan,
     segment: Segment,
     records: tuple[Record, ...],
-    values: Array,
+    seen: State,
     begin: Array,
     end: Array,
 ) -> tuple[Record, ...]:
-    """Show the recorders the `values` of a round, one for each of its ticks."""
+    """Show the recorders the states `seen` in a round, one for each of its ticks."""
+    x = jax.vmap(lambda state: state.shown(task.state_shape))(seen)
     spacing = plan.stride if plan.dense else segment.round_length
-    previous = begin + spacing * jnp.arange(len(values), dtype=jnp.int32)
+    previous = begin + spacing * jnp.arange(len(x), dtype=jnp.int32)
     steps = jnp.minimum(previous + spacing, end)
     at_end = steps == segment.run_end
     t = task.timing.t0 + segment.origin.plus(steps).to_float(task.dtype) * task.timing.dt
-    ticks = Ticks(
-        jnp.where(at_end, task.timing.t_end, t),
-        jax.vmap(lambda each: shown(each, task.state_shape))(values),
-    )
+    ticks = Ticks(jnp.where(at_end, task.timing.t_end, t), x)
     updated = []
     for i, (probe, record) in enumerate(zip(task.probes, records, strict=True)):
         if probe.every is not None:

@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxsde.ensemble.state import Rows
 from jaxsde.numerics.arrays import AnyArray
 from jaxsde.numerics.index import WideIndex
 from jaxsde.numerics.normal import normal_pair
@@ -25,16 +26,16 @@ MOST_PATHS = 2**48
 _LEAST_VECTORIZED_PATHS = 24
 _START_COMPONENT = np.uint32(2**32 - 1)  # No state has this many components.
 
-# From a step's place in its block and the root of its length, to increments of shape (m, paths).
-BlockNoise = Callable[[Any, Array], Array]
+# From a step's place in its block and the root of its length, to increments for each motion and path.
+BlockNoise = Callable[[Any, Array], Rows]
 
 
 class NoiseSource(Protocol):
     def for_paths(self, paths: range) -> "NoiseSource":
         """The noise of some of the paths."""
 
-    def block(self, first_step: WideIndex, n_steps: int, *, inline: bool) -> BlockNoise:
-        """The noise of a block of steps. `STEPS_PER_DRAW` divides its start and its length.
+    def block(self, steps: WideIndex, *, inline: bool) -> BlockNoise:
+        """The noise of consecutive steps. `STEPS_PER_DRAW` divides the first, and their count.
 
         With `inline`, steps are asked for by Python integers, and otherwise by traced ones.
         """
@@ -43,7 +44,7 @@ class NoiseSource(Protocol):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class GeneratedNoise:
-    key: AnyArray
+    round_keys: AnyArray
     first_path: WideIndex
     n_paths: int = dataclasses.field(metadata={"static": True})
     n_components: int = dataclasses.field(default=1, metadata={"static": True})
@@ -52,9 +53,11 @@ class GeneratedNoise:
         first = (int(self.first_path.high) << 32) + int(self.first_path.low) + paths.start
         return dataclasses.replace(self, first_path=WideIndex.of(first), n_paths=len(paths))
 
-    def block(self, first_step: WideIndex, n_steps: int, *, inline: bool) -> BlockNoise:
-        normals = (self._inline if inline else self._buffered)(first_step, n_steps)
-        return lambda j, root_dt: root_dt * normals(j).astype(root_dt.dtype)
+    def block(self, steps: WideIndex, *, inline: bool) -> BlockNoise:
+        normals = (self._inline if inline else self._buffered)(steps)
+        return lambda j, root_dt: jax.tree.map(
+            lambda z: root_dt * z.astype(root_dt.dtype), normals(j)
+        )
 
     def start_keys(self) -> Array:
         """A JAX key for each path, independent of its noise."""
@@ -66,16 +69,16 @@ class GeneratedNoise:
         paths = jnp.arange(self.n_paths, dtype=jnp.uint32) if paths is None else paths
         path = self.first_path.plus(paths)
         path_high, step_high = jnp.broadcast_arrays(path.high, step.high)
-        # The first round multiplies only words 0 and 2, so with the path in 1 and 3 it is free.
-        return philox(self.key, (step.low, path.low, component, path_high << 16 | step_high))
+        # The first round multiplies only words 0 and 2, so it moves out of the time loop.
+        return philox(self.round_keys, (component, step.low, path.low, path_high << 16 | step_high))
 
-    def _inline(self, first_step: WideIndex, n_steps: int) -> Callable[[Any], Array]:
+    def _inline(self, steps: WideIndex) -> Callable[[Any], Rows]:
         """Separate values for each step and component, which XLA fuses into their one use."""
-        normals: list[Array] = []
-        for offset in range(0, n_steps, STEPS_PER_DRAW):
-            step = first_step.plus(offset)
+        normals: list[Rows] = []
+        for j in range(0, len(steps.low), STEPS_PER_DRAW):
+            step = steps.at(j)
             draws = [self._draw(step, np.uint32(i)) for i in range(self.n_components)]
-            normals += map(jnp.stack, zip(*draws, strict=True))
+            normals += map(list, zip(*draws, strict=True))
         return normals.__getitem__
 
     @jax.jit  # Traced once, however many draws a block holds.
@@ -83,23 +86,21 @@ class GeneratedNoise:
         a, b, c, d = self._bits(step, component)
         return *normal_pair(a, b), *normal_pair(c, d)
 
-    def _buffered(self, first_step: WideIndex, n_steps: int) -> Callable[[Any], Array]:
+    def _buffered(self, steps: WideIndex) -> Callable[[Any], Rows]:
         """One array for the block, with two steps in each complex element.
 
         XLA on the CPU runs a fused loop again for each output, and two floats are the most that
         one output can hold. So each draw is encrypted twice, once for either half.
         """
-        step = jnp.arange(0, n_steps, 2, dtype=jnp.uint32)
-        component = jnp.arange(self.n_components, dtype=jnp.uint32)
-        path = jnp.arange(self.n_paths, dtype=jnp.uint32)
+        sizes = len(steps.low) // 2, self.n_components, self.n_paths
+        pair, component, path = (jnp.arange(size, dtype=jnp.uint32) for size in sizes)
         # Only the last axis is vectorized, so it must be a long one.
         if self.n_paths >= _LEAST_VECTORIZED_PATHS:
-            step_axis, (step, component, path) = 0, jnp.ix_(step, component, path)
+            step_axis, (pair, component, path) = 0, jnp.ix_(pair, component, path)
         else:
-            step_axis, (component, path, step) = 2, jnp.ix_(component, path, step)
-        within_draw = step % STEPS_PER_DRAW
-        a, b, c, d = self._bits(first_step.plus(step - within_draw), component, path)
-        early = within_draw == 0
+            step_axis, (component, path, pair) = 2, jnp.ix_(component, path, pair)
+        a, b, c, d = self._bits(steps.at(0).plus(pair // 2 * STEPS_PER_DRAW), component, path)
+        early = pair % 2 == 0
         pairs = lax.complex(*normal_pair(jnp.where(early, a, c), jnp.where(early, b, d)))
 
         def normals(j: Array) -> Array:
@@ -119,10 +120,10 @@ class SuppliedNoise:
     def for_paths(self, paths: range) -> "SuppliedNoise":
         return SuppliedNoise(self.increments[:, paths.start : paths.stop])
 
-    def block(self, first_step: WideIndex, n_steps: int, *, inline: bool) -> BlockNoise:
+    def block(self, steps: WideIndex, *, inline: bool) -> BlockNoise:
         def increment(j: Any, root_dt: Array) -> Array:
             # Past the end the index is clamped, and the step is discarded.
-            return lax.dynamic_index_in_dim(self.increments, first_step.low + j, keepdims=False).T
+            return lax.dynamic_index_in_dim(self.increments, steps.at(j).low, keepdims=False).T
 
         return increment
 

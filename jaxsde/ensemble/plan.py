@@ -57,7 +57,7 @@ def make_plan(task: Task, clock: Clock, platform: str, *, streaming: bool) -> Pl
     ragged = True
     if inline and not dense and clock.last_dt == clock.dt:
         fitting = math.gcd(longest, clock.n_steps, stride or 0)
-        if fitting >= longest // 2:
+        if fitting >= (STEPS_PER_DRAW if platform == "cpu" else longest):
             block, ragged = fitting, False
     least_rows = 2 + (block // stride if dense and stride else 1)
     capacities = tuple(

@@ -23,6 +23,7 @@ from jaxsde.numerics.arrays import is_floating, namespace
 from jaxsde.numerics.index import WideIndex
 from jaxsde.numerics.inspection import index_out_of_range
 from jaxsde.numerics.machine import default_device
+from jaxsde.numerics.philox import round_keys
 from jaxsde.numerics.tracing import Traced, trace
 
 _MOST_PATHS_IN_ONE_CALL = 2**31 - 1
@@ -105,7 +106,9 @@ class Request:
         """The task of all paths, as yet without recorders."""
         count = self.n_paths or 1
         first = WideIndex.of(whole_number("first_path", self.first_path, 0, MOST_PATHS - count))
-        generated = None if self.key is None else GeneratedNoise(key_words(self.key), first, count)
+        generated = None
+        if self.key is not None:
+            generated = GeneratedNoise(round_keys(key_words(self.key)), first, count)
         start = read_start(self.x0, generated)
         inputs = start.state if callable(self.x0) else self.x0, self.model.params, self.increments
         dtype = np.dtype(np.float64) if force_float64 else _common_dtype(inputs)

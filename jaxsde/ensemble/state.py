@@ -5,40 +5,53 @@ the compensated sum or, once the value is no longer finite, the step at which th
 XLA on the CPU runs a fused loop again for each output, so three arrays would cost three times.
 """
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+# Numbers for each component and path: a list with an array for each component, or one array.
+Rows = list[Array] | Array
+
 
 class State(NamedTuple):
-    """One array of shape (paths,) for each component, or a single one of shape (d, paths)."""
-
-    parts: tuple[Array, ...]
+    packed: Rows
 
     @classmethod
     def starting_at(cls, x: Array, *, split: bool) -> Self:
         """Pack values of shape (d, paths)."""
         packed = lax.complex(x, jnp.zeros_like(x))
-        return cls(tuple(packed) if split else (packed,))
+        return cls(list(packed) if split else packed)
 
     @property
-    def values(self) -> Array:
-        """Of shape (d, paths)."""
-        return jnp.vstack([part.real for part in self.parts])
+    def rows(self) -> Rows:
+        return jax.tree.map(jnp.real, self.packed)
+
+    def shown(self, state_shape: tuple[int, ...]) -> Array:
+        """The values as users see them: paths first, and failed paths NaN in every component."""
+        rows = self.rows
+        if isinstance(rows, list):
+            sound = functools.reduce(operator.and_, map(jnp.isfinite, rows))
+            values = jnp.stack([jnp.where(sound, row, jnp.nan) for row in rows])
+        else:
+            values = jnp.where(jnp.isfinite(rows).all(axis=0, keepdims=True), rows, jnp.nan)
+        return values.T.reshape(-1, *state_shape)
 
     @property
     def failure_step(self) -> Array:
         """For each path, the steps after which it was first not finite, or infinity."""
-        steps = [jnp.where(jnp.isfinite(part.real), jnp.inf, part.imag) for part in self.parts]
-        return lax.stop_gradient(jnp.vstack(steps).min(axis=0))
+        packed = lax.stop_gradient(jnp.asarray(self.packed))
+        return jnp.where(jnp.isfinite(packed.real), jnp.inf, packed.imag).min(axis=0)
 
-    def add(self, terms: Sequence[Array], steps_done: Array, active: Array | None) -> "State":
-        """Add terms of shape (d, paths), unless `active` is given and false."""
+    def add(self, terms: Sequence[Rows], steps_done: Array, active: Array | None) -> "State":
+        """Add the terms of a step, unless `active` is given and false."""
 
-        def add_to(part: Array, *terms: Array) -> Array:
-            x, note = part.real, part.imag
+        def add_to(packed: Array, *terms: Array) -> Array:
+            x, note = packed.real, packed.imag
             change = sum(terms, note)
             total = x + change
             error = lax.stop_gradient(change - (total - x))
@@ -49,12 +62,4 @@ class State(NamedTuple):
                 return lax.complex(*new)
             return lax.complex(jnp.where(active, new[0], x), jnp.where(active, new[1], note))
 
-        if self.parts[0].ndim == 1:
-            return State(tuple(map(add_to, self.parts, *terms)))
-        return State((add_to(*self.parts, *terms),))
-
-
-def shown(values: Array, state_shape: tuple[int, ...]) -> Array:
-    """Values of shape (d, paths) as users see them: paths first, and failed paths all NaN."""
-    sound = jnp.isfinite(values).all(axis=0, keepdims=True)
-    return jnp.where(sound, values, jnp.nan).T.reshape(-1, *state_shape)
+        return State(jax.tree.map(add_to, self.packed, *terms))

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -16,8 +15,10 @@ from jaxsde.ensemble.probe import Probe, make_probe
 from jaxsde.ensemble.recorders.protocol import Recorder
 from jaxsde.ensemble.schemes import Scheme, Terms
 from jaxsde.ensemble.starts import Start
+from jaxsde.ensemble.state import Rows
 from jaxsde.model.noise_forms import Shape, brownian_shape
 from jaxsde.model.per_path import PerPath, map_per_path, path_axes
+from jaxsde.numerics.componentwise import Components, componentwise
 from jaxsde.numerics.inspection import widest_value
 from jaxsde.numerics.tracing import Traced
 
@@ -83,18 +84,20 @@ class Task:
             n_paths=len(paths),
         )
 
-    def terms(self, x: Array, t: Array, dt: Array, dw: Array) -> Terms:
-        """One step of the scheme for all paths, which lie along the last axis of `x` and `dw`."""
+    def terms(self, x: Rows, t: Array, dt: Array, dw: Rows) -> list[Rows]:
+        """The terms of one step of the scheme for all paths, each in the same form as `x`."""
 
-        def one_path(x: Array, dw: Array, params: dict[str, Any]) -> Terms:
-            terms = self.scheme.terms(
-                lambda x, t: self.coefficients(x, t, params),
-                x.reshape(self.state_shape),
-                t,
-                dt,
-                dw.reshape(self.brownian_shape),
-            )
-            return tuple(map(jnp.ravel, terms))
+        def one_path(x: Rows, dw: Rows, params: dict[str, Any]) -> Any:
+            def terms(x: Array, dw: Array) -> Terms:
+                return self.scheme.terms(lambda x, t: self.coefficients(x, t, params), x, t, dt, dw)
+
+            arguments = _shaped(x, self.state_shape), _shaped(dw, self.brownian_shape)
+            return componentwise(terms, *arguments) if isinstance(x, list) else terms(*arguments)
 
         params = map_per_path(lambda values: values, self.params)
-        return jax.vmap(one_path, in_axes=(1, 1, path_axes(self.params)), out_axes=1)(x, dw, params)
+        in_axes = -1, -1, path_axes(self.params)
+        return jax.vmap(one_path, in_axes, out_axes=-1)(x, dw, params)
+
+
+def _shaped(rows: Rows, shape: Shape) -> Any:
+    return Components.of(rows, shape) if isinstance(rows, list) else rows.reshape(shape)

@@ -14,9 +14,6 @@ from jaxsde.numerics.inspection import dependence
 
 Shape = tuple[int, ...]
 
-# Up to here, a sum of columns fuses with the rest of a step and beats a matrix product.
-_MOST_SUMMED_COLUMNS = 8
-
 
 def brownian_shape(state: Shape, noise: Shape) -> Shape:
     """The shape of one path's Brownian increment."""
@@ -33,11 +30,7 @@ def brownian_shape(state: Shape, noise: Shape) -> Shape:
 
 def apply_noise(g: Array, dw: Array) -> Array:
     """The product `g dW`."""
-    if g.ndim < 2:
-        return g * dw
-    if len(dw) > _MOST_SUMMED_COLUMNS:
-        return jnp.matmul(g, dw, precision="highest")
-    return sum((g[:, j] * dw[j] for j in range(1, len(dw))), g[:, 0] * dw[0])
+    return g * dw if g.ndim < 2 else jnp.matmul(g, dw, precision="highest")
 
 
 def stratonovich_correction(noise: Callable[[Array], Array], x: Array) -> Array:

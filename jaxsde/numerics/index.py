@@ -1,6 +1,6 @@
 """Indices past 2³², for programs that run with JAX's 64-bit types switched off."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,8 +11,8 @@ from jax.typing import ArrayLike, DTypeLike
 class WideIndex(NamedTuple):
     """A non-negative integer, or an array of them, as two uint32 words."""
 
-    high: Array | np.uint32
-    low: Array | np.uint32
+    high: Any
+    low: Any
 
     @classmethod
     def of(cls, value: int) -> Self:
@@ -23,6 +23,9 @@ class WideIndex(NamedTuple):
         """Add a non-negative 32-bit offset, with carry."""
         low = jnp.asarray(offset).astype(jnp.uint32) + self.low
         return WideIndex((low < self.low).astype(jnp.uint32) + self.high, low)
+
+    def at(self, position: Any) -> "WideIndex":
+        return WideIndex(self.high[position], self.low[position])
 
     def to_float(self, dtype: DTypeLike) -> Array:
         return jnp.asarray(self.high, dtype) * 2.0**32 + jnp.asarray(self.low, dtype)

@@ -9,7 +9,7 @@ from jax import Array
 from jax.extend import core
 
 _CALLS = frozenset({"jit", "custom_jvp_call"})
-_ELEMENTWISE = frozenset(
+ELEMENTWISE = frozenset(
     """abs add and atan convert_element_type cos cosh div eq erf exp expm1 ge gt integer_pow le log
     log1p logistic lt max min mul ne neg not or pow rsqrt select_n sign sin sinh sqrt square sub tan
     tanh""".split()  # noqa: SIM905
@@ -75,4 +75,4 @@ def _is_elementwise(eqn: core.JaxprEqn) -> bool:
         inner = core.jaxprs_in_params(eqn.params)
         return all(_is_elementwise(each) for jaxpr in inner for each in jaxpr.eqns)
     spreads_scalar = name == "broadcast_in_dim" and not eqn.params["broadcast_dimensions"]
-    return spreads_scalar or name in _ELEMENTWISE
+    return spreads_scalar or name in ELEMENTWISE
