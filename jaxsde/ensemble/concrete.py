@@ -20,11 +20,13 @@ from jaxsde.ensemble.task import Task
 from jaxsde.ensemble.tiles import Tile, Tiling
 from jaxsde.numerics.arrays import widened
 
-
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,  # Twice the speed with AVX-512.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # The tiles already fill the cores.
 }
+if jax.__version_info__ < (0, 11, 2):
+    # Sums that XLA hands to YNNPACK can come back wrong (jax-ml/jax#39103 is one such case).
+    _CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
 _SMALL_BYTES = 2**12
 
 
@@ -35,14 +37,13 @@ class _Kernels(NamedTuple):
 
 
 @cache
-def _kernels(platform: str) -> _Kernels:
-    options = _CPU_OPTIONS if platform == "cpu" else None  # Only an outermost jit takes these.
+def _kernels(on_cpu: bool) -> _Kernels:
+    options = _CPU_OPTIONS if on_cpu else None  # Only an outermost jit takes these.
+    jit = partial(jax.jit, compiler_options=options)
     return _Kernels(
-        jax.jit(loop.begin, static_argnames="plan"),
-        jax.jit(
-            loop.advance, static_argnames="plan", donate_argnames="carry", compiler_options=options
-        ),
-        jax.jit(loop.finish),
+        jit(loop.begin, static_argnames="plan"),
+        jit(loop.advance, static_argnames="plan", donate_argnames="carry"),
+        jit(loop.finish),
     )
 
 
@@ -77,7 +78,7 @@ def run_concrete(
     merges = {i: each.merge for i, each in enumerate(recorders) if isinstance(each, Statistic)}
     ends = Assembly(n_paths)
     shared = [_Collector(each, n_paths) for each in times]
-    x64 = jax.config.jax_enable_x64
+    x64 = jax.enable_x64.value
 
     def run_tile(tile: Tile) -> dict[int, Record]:
         collectors = [_Collector(times[i]) if i in merges else c for i, c in enumerate(shared)]
@@ -103,7 +104,8 @@ def run_concrete(
         statistics[i] if i in merges else _placed(collector.record, home)
         for i, collector in enumerate(shared)
     )
-    return loop.Outcome(*_placed(ends.tree, home), records)
+    final, failure_step = _placed(ends.tree, home)
+    return loop.Outcome(final, failure_step, records)
 
 
 def _placed(tree: Any, device: jax.Device) -> Any:
@@ -126,10 +128,9 @@ def _run_tile(
     collectors: Sequence[_Collector],
     pace: Pace,
 ) -> loop.Outcome:
-    platform = tile.device.platform
-    streaming = platform == "cpu"
-    kernels = _kernels(platform)
-    plan = make_plan(task, clock, platform, streaming=streaming)
+    on_cpu = streaming = tile.device.platform == "cpu"
+    kernels = _kernels(on_cpu)
+    plan = make_plan(task, clock, on_cpu=on_cpu, streaming=streaming)
     with jax.default_device(tile.device):
         task = jax.tree.map(partial(_resident, tile.device), task)
         carry, step = kernels.begin(task, plan), 0

@@ -100,7 +100,9 @@ class _Step(NamedTuple):
     active: Array | None  # None where no step is discarded.
 
 
-def _steps(task: Task, plan: Plan, segment: Segment, index: Array, begin: Array, end: Array) -> _Step:
+def _steps(
+    task: Task, plan: Plan, segment: Segment, index: Array, begin: Array, end: Array
+) -> _Step:
     timing = task.timing
     # A discarded step still sees a time inside the run, where the model is defined.
     before = segment.origin.plus(jnp.minimum(index, end - 1)).to_float(task.dtype)
@@ -119,7 +121,7 @@ def _block(
     A dense plan also gets the states after each stride.
     """
     steps = _steps(task, plan, segment, index, begin, end)
-    noise = task.noise.block(segment.origin.plus(index), inline=plan.inline)
+    noise = task.noise.block(segment.origin.plus(index), inline=plan.inline, split=plan.split)
 
     @jax.jit  # Traced once, however many steps a block unrolls.
     def add_step(state: State, step: _Step, dw: Rows) -> State:
@@ -157,7 +159,7 @@ def _record(
 ) -> tuple[Record, ...]:
     """Show the recorders the states `seen` in a round, one for each of its ticks."""
     x = jax.vmap(lambda state: state.shown(task.state_shape))(seen)
-    spacing = plan.stride if plan.dense else segment.round_length
+    spacing = plan.stride if plan.dense and plan.stride else segment.round_length
     previous = begin + spacing * jnp.arange(len(x), dtype=jnp.int32)
     steps = jnp.minimum(previous + spacing, end)
     at_end = steps == segment.run_end

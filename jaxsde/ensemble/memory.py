@@ -31,6 +31,6 @@ def check_memory(tiling: Tiling, recorders: Sequence[Recorder], clock: Clock) ->
         else "Split it into calls with fewer paths, numbered by first_path."
     )
     raise MemoryError(
-        f"The output of {task.n_paths:,} paths of shape {task.state_shape} over {clock.n_steps:,} steps "
-        f"needs {needed / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB are available. {advice}"
+        f"The output of {task.n_paths:,} paths of shape {task.state_shape} over {clock.n_steps:,} "
+        f"steps needs {needed / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB are available. {advice}"
     )

@@ -7,6 +7,7 @@ the last three are the cipher's counter. One encryption serves four consecutive 
 import dataclasses
 import numbers
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 
 import jax
@@ -26,7 +27,7 @@ MOST_PATHS = 2**48
 _LEAST_VECTORIZED_PATHS = 24
 _START_COMPONENT = np.uint32(2**32 - 1)  # No state has this many components.
 
-# From a step's place in its block and the root of its length, to increments for each motion and path.
+# From a step's place in its block and the root of its length, to its Brownian increments.
 BlockNoise = Callable[[Any, Array], Rows]
 
 
@@ -34,10 +35,11 @@ class NoiseSource(Protocol):
     def for_paths(self, paths: range) -> "NoiseSource":
         """The noise of some of the paths."""
 
-    def block(self, steps: WideIndex, *, inline: bool) -> BlockNoise:
+    def block(self, steps: WideIndex, *, inline: bool, split: bool) -> BlockNoise:
         """The noise of consecutive steps. `STEPS_PER_DRAW` divides the first, and their count.
 
         With `inline`, steps are asked for by Python integers, and otherwise by traced ones.
+        With `split`, the increments come as a list.
         """
 
 
@@ -53,8 +55,8 @@ class GeneratedNoise:
         first = (int(self.first_path.high) << 32) + int(self.first_path.low) + paths.start
         return dataclasses.replace(self, first_path=WideIndex.of(first), n_paths=len(paths))
 
-    def block(self, steps: WideIndex, *, inline: bool) -> BlockNoise:
-        normals = (self._inline if inline else self._buffered)(steps)
+    def block(self, steps: WideIndex, *, inline: bool, split: bool) -> BlockNoise:
+        normals = self._inline(steps) if inline else self._buffered(steps, split)
         return lambda j, root_dt: jax.tree.map(
             lambda z: root_dt * z.astype(root_dt.dtype), normals(j)
         )
@@ -86,28 +88,35 @@ class GeneratedNoise:
         a, b, c, d = self._bits(step, component)
         return *normal_pair(a, b), *normal_pair(c, d)
 
-    def _buffered(self, steps: WideIndex) -> Callable[[Any], Rows]:
-        """One array for the block, with two steps in each complex element.
+    def _buffered(self, steps: WideIndex, split: bool) -> Callable[[Any], Rows]:
+        """Arrays for the whole block, with two steps in each complex element.
 
         XLA on the CPU runs a fused loop again for each output, and two floats are the most that
         one output can hold. So each draw is encrypted twice, once for either half.
         """
-        sizes = len(steps.low) // 2, self.n_components, self.n_paths
-        pair, component, path = (jnp.arange(size, dtype=jnp.uint32) for size in sizes)
         # Only the last axis is vectorized, so it must be a long one.
-        if self.n_paths >= _LEAST_VECTORIZED_PATHS:
-            step_axis, (pair, component, path) = 0, jnp.ix_(pair, component, path)
-        else:
-            step_axis, (component, path, pair) = 2, jnp.ix_(component, path, pair)
-        a, b, c, d = self._bits(steps.at(0).plus(pair // 2 * STEPS_PER_DRAW), component, path)
-        early = pair % 2 == 0
-        pairs = lax.complex(*normal_pair(jnp.where(early, a, c), jnp.where(early, b, d)))
+        step_axis = 0 if self.n_paths >= _LEAST_VECTORIZED_PATHS else 2
 
-        def normals(j: Array) -> Array:
-            pair = lax.dynamic_index_in_dim(pairs, j >> 1, step_axis, keepdims=False)
+        def buffer(components: np.ndarray) -> Array:
+            pair = jnp.arange(len(steps.low) // 2, dtype=jnp.uint32)
+            pair, component, path = (
+                jnp.moveaxis(axis, 0, step_axis)
+                for axis in jnp.ix_(pair, components, jnp.arange(self.n_paths, dtype=jnp.uint32))
+            )
+            a, b, c, d = self._bits(steps.at(0).plus(pair // 2 * STEPS_PER_DRAW), component, path)
+            early = pair % 2 == 0
+            return lax.complex(*normal_pair(jnp.where(early, a, c), jnp.where(early, b, d)))
+
+        def read(buffer: Array, j: Array) -> Array:
+            pair = lax.dynamic_index_in_dim(buffer, j >> 1, step_axis, keepdims=False)
             return jnp.where(j & 1 == 0, pair.real, pair.imag)
 
-        return normals
+        components = np.arange(self.n_components, dtype=np.uint32)
+        if not split:
+            return partial(read, buffer(components))
+        # One buffer for each, since LLVM does not vectorize a loop that reads one at two places.
+        buffers = list(map(jax.jit(buffer), components[:, None]))
+        return lambda j: [read(each, j)[0] for each in buffers]
 
 
 @jax.tree_util.register_dataclass
@@ -120,10 +129,11 @@ class SuppliedNoise:
     def for_paths(self, paths: range) -> "SuppliedNoise":
         return SuppliedNoise(self.increments[:, paths.start : paths.stop])
 
-    def block(self, steps: WideIndex, *, inline: bool) -> BlockNoise:
-        def increment(j: Any, root_dt: Array) -> Array:
+    def block(self, steps: WideIndex, *, inline: bool, split: bool) -> BlockNoise:
+        def increment(j: Any, root_dt: Array) -> Rows:
             # Past the end the index is clamped, and the step is discarded.
-            return lax.dynamic_index_in_dim(self.increments, steps.at(j).low, keepdims=False).T
+            rows = lax.dynamic_index_in_dim(self.increments, steps.at(j).low, keepdims=False).T
+            return list(rows) if split else rows
 
         return increment
 

@@ -1,6 +1,7 @@
 """A recorder as the time loop holds it: traced, checked, and writing into a buffer of rows."""
 
 import dataclasses
+from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from jax import Array, lax
 from jaxsde.ensemble.recorders.moments import Moments
 from jaxsde.ensemble.recorders.paths import Final, Paths
 from jaxsde.ensemble.recorders.protocol import Record, Recorder, Statistic
-from jaxsde.model.state_function import explained_errors
+from jaxsde.model.advice import ExplainedError, explained_errors
 from jaxsde.numerics.tracing import Traced, trace
 
 
@@ -84,8 +85,8 @@ class Probe:
 
 def make_probe(recorder: Recorder, x: jax.ShapeDtypeStruct) -> Probe:
     """Trace a recorder for a group of paths of the shape and dtype of `x`."""
-    if type(recorder) in (Paths, Final, Moments):
-        return _traced_once(recorder, x, jax.config.jax_enable_x64)
+    if type(recorder) in (Paths, Final, Moments) and isinstance(recorder, Hashable):
+        return _traced_once(recorder, x, jax.enable_x64.value)
     return _traced(recorder, x)
 
 
@@ -101,12 +102,12 @@ def _traced(recorder: Recorder, x: jax.ShapeDtypeStruct) -> Probe:
     def update(state: Any, t: Array, x: Array) -> tuple[Any, Any]:
         result = recorder.update(state, t, x)
         if not isinstance(result, tuple) or len(result) != 2:
-            raise ValueError(f"{subject} must return (state, row) from `update`.")
+            raise ExplainedError(f"{subject} must return (state, row) from `update`.")
         if _shapes(result[0]) != _shapes(state):
-            raise ValueError(f"{subject} must keep its state shaped as `init` makes it.")
+            raise ExplainedError(f"{subject} must keep its state shaped as `init` makes it.")
         return result
 
-    with explained_errors(subject):
+    with explained_errors(subject, f"a group of paths of shape {x.shape}"):
         init = trace(recorder.init, x)
         t = jax.ShapeDtypeStruct((), x.dtype)
         probe = Probe(init, trace(update, init.output, t, x), recorder.every)

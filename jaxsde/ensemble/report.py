@@ -58,7 +58,7 @@ def _spoiled(record: Record, times: Times, first_failure: Any) -> Record:
             if not is_floating(leaf):
                 return leaf
             mask = where.reshape(where.shape + (1,) * (leaf.ndim - where.ndim))
-            return namespace(leaf).where(mask, jnp.nan, leaf)
+            return namespace(leaf, mask).where(mask, jnp.nan, leaf)
 
         return jax.tree.map(spoil_leaf, tree)
 

@@ -14,7 +14,7 @@ from jaxsde.ensemble.noise import MOST_PATHS, GeneratedNoise, NoiseSource, Suppl
 from jaxsde.ensemble.recorders.protocol import Recorder, check_every
 from jaxsde.ensemble.run import UNNAMED
 from jaxsde.ensemble.schemes import Scheme
-from jaxsde.ensemble.starts import read_start, real_array
+from jaxsde.ensemble.starts import FixedStart, read_start, real_array
 from jaxsde.ensemble.task import Task, Timing
 from jaxsde.model.noise_forms import Shape, brownian_shape
 from jaxsde.model.per_path import PerPath, map_per_path, per_path_arrays
@@ -45,10 +45,11 @@ def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> i
 def read_recorders(record: Any) -> dict[str, Recorder]:
     recorders = dict(record) if isinstance(record, Mapping) else {UNNAMED: record}
     for name, recorder in recorders.items():
-        if isinstance(recorder, type) or not isinstance(recorder, Recorder):
+        is_recorder = isinstance(recorder, Recorder) and hasattr(recorder, "every")
+        if isinstance(recorder, type) or not is_recorder:
             raise ValueError(
-                f"`record` takes a recorder, such as Moments(), or a dict of them, not {recorder!r}."
-                " A recorder has `every`, `init`, `update` and `finish`."
+                f"`record` takes a recorder, such as Moments(), or a dict of them, not "
+                f"{recorder!r}. A recorder has `every`, `init`, `update` and `finish`."
             )
         check_every(recorder.every)
         if not isinstance(name, str):
@@ -112,7 +113,9 @@ class Request:
         start = read_start(self.x0, generated)
         inputs = start.state if callable(self.x0) else self.x0, self.model.params, self.increments
         dtype = np.dtype(np.float64) if force_float64 else _common_dtype(inputs)
-        params = jax.tree.map(lambda leaf: _cast(leaf, dtype), dict(self.model.params))
+        if isinstance(start, FixedStart):
+            start = FixedStart(_cast("x0", start.values, dtype))
+        params = {name: _cast(name, value, dtype) for name, value in self.model.params.items()}
         x = jax.ShapeDtypeStruct(start.state.shape, dtype)
         coefficients = _trace_model(self.model, params, x)
         shape = brownian_shape(x.shape, coefficients.output[1].shape)
@@ -138,9 +141,23 @@ def _common_dtype(inputs: Any) -> np.dtype:
     return jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32)
 
 
-def _cast(value: Any, dtype: np.dtype) -> Any:
-    array = namespace(value).asarray(value)
-    return array.astype(dtype, copy=False) if is_floating(array) else array
+def _cast(name: str, tree: Any, dtype: np.dtype) -> Any:
+    """Put a pytree's floats in the run's dtype, unless that would make them zero or infinite."""
+
+    def cast(leaf: Any) -> Any:
+        array = namespace(leaf).asarray(leaf)
+        if not is_floating(array) or array.dtype == dtype:
+            return array
+        if isinstance(array, np.ndarray):
+            size, limits = np.abs(array).max(initial=0, where=np.isfinite(array)), np.finfo(dtype)
+            if size and not float(limits.tiny) <= float(size) <= float(limits.max):
+                raise ValueError(
+                    f"{name} is of size {size:.3g}, which {dtype} cannot hold. "
+                    "Change its unit, or set jax_enable_x64."
+                )
+        return array.astype(dtype)
+
+    return jax.tree.map(cast, tree)
 
 
 def _trace_model(model: SDE, params: dict[str, Any], x: jax.ShapeDtypeStruct) -> Traced:
@@ -148,7 +165,7 @@ def _trace_model(model: SDE, params: dict[str, Any], x: jax.ShapeDtypeStruct) ->
         return jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), values)
 
     # GPUs round float32 matrix products to ten bits unless told otherwise.
-    with jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "highest"):
+    with jax.default_matmul_precision(jax.default_matmul_precision.value or "highest"):
         traced = trace(
             lambda x, t, params: model.with_params(**params).coefficients(x, t),
             x,

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxsde.ensemble.clock import Clock
 from jaxsde.ensemble.recorders.paths import PathsResult
-from jaxsde.model.state_function import suggestion
+from jaxsde.model.advice import suggestion
 from jaxsde.numerics.arrays import AnyArray, is_traced
 
 if TYPE_CHECKING:

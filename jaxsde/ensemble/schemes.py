@@ -6,8 +6,8 @@ from typing import Protocol
 
 from jax import Array
 
+from jaxsde.model.advice import suggestion
 from jaxsde.model.noise_forms import apply_noise
-from jaxsde.model.state_function import suggestion
 
 # From the state and the time to the Itô drift and the noise.
 Coefficients = Callable[[Array, Array], tuple[Array, Array]]

@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 
 from jaxsde.ensemble.noise import GeneratedNoise
+from jaxsde.model.advice import SPLIT_COMPLEX, explained_errors
 from jaxsde.model.per_path import PerPath
-from jaxsde.model.state_function import SPLIT_COMPLEX, explained_errors
 from jaxsde.numerics.arrays import AnyArray, is_traced
 from jaxsde.numerics.tracing import Traced, trace
 
@@ -65,7 +65,7 @@ def read_start(x0: Any, keys: GeneratedNoise | None) -> Start:
         if keys is None:
             raise ValueError("A random start needs a `key`.")
         one_key = jax.ShapeDtypeStruct((), jax.random.key_dtype("threefry2x32"))
-        with explained_errors("The function x0"):
+        with explained_errors("The function x0", "a JAX key"):
             start = RandomStart(trace(lambda key: jnp.asarray(x0(key)), one_key), keys)
     elif isinstance(x0, PerPath):
         start = FixedStart(real_array("x0", x0.values))

@@ -36,10 +36,10 @@ class State(NamedTuple):
         rows = self.rows
         if isinstance(rows, list):
             sound = functools.reduce(operator.and_, map(jnp.isfinite, rows))
-            values = jnp.stack([jnp.where(sound, row, jnp.nan) for row in rows])
+            values = jnp.stack([jnp.where(sound, row, jnp.nan) for row in rows], axis=1)
         else:
-            values = jnp.where(jnp.isfinite(rows).all(axis=0, keepdims=True), rows, jnp.nan)
-        return values.T.reshape(-1, *state_shape)
+            values = jnp.where(jnp.isfinite(rows).all(axis=0, keepdims=True), rows, jnp.nan).T
+        return values.reshape(-1, *state_shape)
 
     @property
     def failure_step(self) -> Array:

@@ -23,13 +23,15 @@ def run_transformed(task: Task, clock: Clock) -> loop.Outcome:
 def _run(task: Task, clock: Clock, rules: Hashable) -> loop.Outcome:
     # The platform is known only when the caller's program is compiled.
     return lax.platform_dependent(
-        task, cpu=partial(_run_on, "cpu", clock), default=partial(_run_on, "gpu", clock)
+        task,
+        cpu=partial(_run_on, clock, on_cpu=True),
+        default=partial(_run_on, clock, on_cpu=False),
     )
 
 
-def _run_on(platform: str, clock: Clock, task: Task) -> loop.Outcome:
+def _run_on(clock: Clock, task: Task, *, on_cpu: bool) -> loop.Outcome:
     times = [Times(clock, probe.every) for probe in task.probes]
-    plan = make_plan(task, clock, platform, streaming=False)
+    plan = make_plan(task, clock, on_cpu=on_cpu, streaming=False)
     carry, step = loop.begin(task, plan), 0
     while step < clock.n_steps:
         filled = [each.count_until(step) for each in times]

@@ -12,9 +12,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxsde.model.advice import suggestion
 from jaxsde.model.noise_forms import brownian_shape, stratonovich_correction
 from jaxsde.model.per_path import PerPath
-from jaxsde.model.state_function import StateFunction, suggestion
+from jaxsde.model.state_function import StateFunction
 from jaxsde.numerics.arrays import is_floating
 from jaxsde.numerics.inspection import dependence
 
@@ -99,7 +100,7 @@ class SDE:
         if f.shape != state.shape and (f.ndim > 0 or dependence(drift, state) != "none"):
             raise ValueError(
                 f"The drift has shape {f.shape}, but the state has shape {state.shape}. "
-                "They must agree, and the state takes its shape from x0."
+                "The state takes its shape from x0; values that differ between paths need PerPath."
             )
         brownian_shape(state.shape, g.shape)
         f = jnp.broadcast_to(f, state.shape)
@@ -146,7 +147,7 @@ def _cleaned_value(name: str, value: Any) -> Any:
         return float(value)
     if isinstance(value, list) and _holds_only_numbers(value):
         return np.asarray(value, float)
-    for leaf in jax.tree.leaves(value):
+    for leaf in [None] if value is None else jax.tree.leaves(value):
         if not isinstance(leaf, jax.Array) and np.asarray(leaf).dtype.kind not in "biufc":
             raise ValueError(f"The parameter {name!r} must hold numbers, not {leaf!r}.")
     return value

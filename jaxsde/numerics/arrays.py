@@ -10,9 +10,9 @@ import numpy as np
 AnyArray = jax.Array | np.ndarray
 
 
-def namespace(array: Any) -> ModuleType:
-    """`jax.numpy` for a JAX array, and `numpy` otherwise, which keeps float64 as it is."""
-    return jnp if isinstance(array, jax.Array) else np
+def namespace(*arrays: Any) -> ModuleType:
+    """`jax.numpy` if there is a JAX array, and otherwise `numpy`, which keeps float64 as it is."""
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
 
 
 def is_traced(tree: Any) -> bool:

@@ -101,7 +101,8 @@ def _joined(value: Any) -> Any:
 
 
 def _slice(a: np.ndarray, start_indices: Any, limit_indices: Any, strides: Any) -> np.ndarray:
-    return a[*map(slice, start_indices, limit_indices, strides or [1] * a.ndim), ...]
+    index: Any = (*map(slice, start_indices, limit_indices, strides or [1] * a.ndim), ...)
+    return a[index]
 
 
 def _broadcast(a: np.ndarray, shape: Any, broadcast_dimensions: Any, **_: Any) -> np.ndarray:

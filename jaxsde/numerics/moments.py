@@ -7,6 +7,9 @@ from jax import Array, lax
 
 from jaxsde.numerics.arrays import AnyArray, namespace
 
+_MOST_ELEMENTWISE_ROWS = 4
+_CHUNK = 256
+
 
 class MomentSums(NamedTuple):
     """Sums of deviations from `center`, a value near the mean.
@@ -32,9 +35,7 @@ class MomentSums(NamedTuple):
             center=center,
             deviations=deviations.sum(axis=-1),
             squares=(deviations * deviations).sum(axis=-1),
-            products=jnp.matmul(deviations, deviations.T, precision="highest")
-            if covariance
-            else None,
+            products=_sum_of_products(deviations) if covariance else None,
         )
 
     def merge(self, other: Self) -> "MomentSums":
@@ -69,6 +70,18 @@ class MomentSums(NamedTuple):
             return None
         centered = self.products - _outer(self.deviations, self.deviations / self.size)
         return centered / (self.size[..., None] - 1)
+
+
+def _sum_of_products(rows: Array) -> Array:
+    """`rows @ rows.T`, in chunks: one long matrix product in float32 can be off by percents."""
+    d, n = rows.shape
+    if d <= _MOST_ELEMENTWISE_ROWS:
+        # Pair by pair, since jaxlib 0.10.2 miscompiles the sum of a broadcast product on the CPU.
+        sums = [[(rows[i] * rows[j]).sum() for j in range(i + 1)] for i in range(d)]
+        return jnp.array([[sums[max(i, j)][min(i, j)] for j in range(d)] for i in range(d)])
+    length = min(n, max(_CHUNK, d))
+    chunks = jnp.pad(rows, ((0, 0), (0, -n % length))).reshape(d, -1, length)
+    return jnp.einsum("ick,jck->cij", chunks, chunks, precision="highest").sum(axis=0)
 
 
 def _outer(a: Any, b: Any) -> Any:

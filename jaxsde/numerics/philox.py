@@ -25,7 +25,7 @@ def round_keys(key: AnyArray) -> AnyArray:
 
 def philox(keys: AnyArray, counter: tuple[ArrayLike, ArrayLike, ArrayLike, ArrayLike]) -> Words:
     """Encrypt four uint32 counter words, which broadcast together, with `round_keys`."""
-    a, b, c, d = jnp.broadcast_arrays(*counter)
+    a, b, c, d = map(jnp.asarray, counter)
     for i in range(_ROUNDS):
         a, b, c, d = (
             _high_word(c, _MULTIPLIERS[1]) ^ b ^ keys[i, 0],

@@ -34,7 +34,7 @@ class Program:
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Traced:
     """A function as a pytree: its program is static, and the numbers that it reads are leaves."""
 
@@ -43,7 +43,7 @@ class Traced:
 
     def __call__(self, *args: Any) -> Any:
         outputs = jax.core.eval_jaxpr(self.program.jaxpr, self.constants, *jax.tree.leaves(args))
-        return jax.tree.structure(self.program.output).unflatten(outputs)
+        return jax.tree.unflatten(jax.tree.structure(self.output), outputs)
 
     @property
     def output(self) -> Any:
@@ -75,10 +75,11 @@ def _hoist_literals(jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, list[np.ndarray]]:
     hoisted: dict[core.Var, np.ndarray] = {}
 
     def hoist(atom: Any) -> Any:
-        if not (isinstance(atom, core.Literal) and is_floating(atom.aval)):
+        aval = atom.aval
+        if not (isinstance(atom, core.Literal) and is_floating(aval)):
             return atom
-        variable = core.Var(atom.aval)
-        hoisted[variable] = np.asarray(atom.val, atom.aval.dtype)
+        variable = core.Var(aval)
+        hoisted[variable] = np.asarray(atom.val, aval.dtype)
         return variable
 
     equations = [
@@ -104,7 +105,8 @@ def _fingerprint(jaxpr: core.Jaxpr, rules: list[Hashable]) -> Hashable:
         if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
             if getattr(value, "consts", ()):
                 return value  # It holds data of its own, so it equals only itself.
-            return _fingerprint(getattr(value, "jaxpr", value), rules)
+            inner = value.jaxpr if isinstance(value, core.ClosedJaxpr) else value
+            return _fingerprint(inner, rules)
         if type(value) in (tuple, list):
             return tuple(parameter(item, is_rule) for item in value)
         if is_rule and (callable(value) or hasattr(value, "call_wrapped")):

@@ -126,7 +126,7 @@ class Histogram(Statistic):
         n_slots = len(thresholds) + 2  # Below, the bins, above, failed.
 
         def count(values: Array) -> Array:
-            slot = jnp.searchsorted(thresholds, values, side="right", method="scan_unrolled")
+            slot = _rank(values, thresholds)
             slot = jnp.where(jnp.isnan(values), n_slots - 1, slot)
             return jnp.zeros(n_slots, jnp.int32).at[slot].add(1, mode="promise_in_bounds")
 
@@ -146,3 +146,17 @@ class Histogram(Statistic):
         rounded = self.edges.astype(dtype)
         too_low = np.append(rounded[:-1] < self.edges[:-1], rounded[-1] <= self.edges[-1])
         return np.where(too_low, np.nextafter(rounded, np.inf), rounded)
+
+
+def _rank(values: Array, thresholds: np.ndarray) -> Array:
+    """How many of the thresholds each value has reached."""
+    low, n_bins = thresholds[0], len(thresholds) - 1
+    with np.errstate(all="ignore"):
+        scale = n_bins / (thresholds[-1] - low)
+        is_even = np.abs((thresholds - low) * scale - np.arange(n_bins + 1)).max() < 0.25
+    if not is_even:
+        return jnp.searchsorted(thresholds, values, side="right")
+    # Arithmetic finds the nearest threshold, and one comparison settles the side exactly.
+    nearest = jnp.clip((values - low) * scale + 0.5, 0, n_bins).astype(jnp.int32)
+    threshold = jnp.asarray(thresholds).at[nearest].get(mode="promise_in_bounds")
+    return nearest + (values >= threshold).astype(jnp.int32)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import numbers
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import numpy as np
@@ -45,14 +45,16 @@ class Recorder(Protocol):
 
     `init` and `update` are traced by JAX. They see a group of paths, `x`, of shape
     `(paths, *state)`, in which a failed path is NaN.
+
+    Attributes:
+        every: Update at the start, each time this many steps are done, and at the end.
+            With None, update only at the end; the rows then have no time axis.
     """
 
-    @property
-    def every(self) -> int | None:
-        """Update at the start, each time this many steps are done, and at the end.
+    if TYPE_CHECKING:  # Read-only for type checkers, and free for subclasses to assign.
 
-        With None, update only at the end; the rows then have no time axis.
-        """
+        @property
+        def every(self) -> int | None: ...
 
     def init(self, x: Array) -> Any:
         """The state before the first update, from the starts: a pytree of arrays."""

@@ -1,6 +1,7 @@
 """What the exact results of several models share."""
 
-import abc
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,20 +11,30 @@ from jaxsde.model.per_path import map_per_path
 from jaxsde.model.sde import SDE
 
 
-def floats(*values: Any) -> list[np.ndarray]:
-    return [np.asarray(value, np.float64) for value in values]
+def exact(method: Callable[..., Any]) -> Callable[..., np.ndarray]:
+    """Let a method that is written for float64 arrays take numbers, lists and JAX arrays."""
+
+    @functools.wraps(method)
+    def converting(self: SDE, *args: ArrayLike, **named: ArrayLike) -> np.ndarray:
+        return method(self, *map(_floats, args), **{k: _floats(v) for k, v in named.items()})
+
+    return converting
 
 
 def parameters(model: SDE, *names: str) -> list[np.ndarray]:
     """Parameters as float64 arrays. One that differs between paths gives a result for each."""
-    return floats(*(map_per_path(lambda values: values, model.params[name]) for name in names))
+    return [_floats(map_per_path(lambda values: values, model.params[name])) for name in names]
 
 
-def relaxed(rate: np.ndarray, t: ArrayLike) -> np.ndarray:
+def _floats(value: ArrayLike) -> np.ndarray:
+    return np.asarray(value, np.float64)
+
+
+def relaxed(rate: np.ndarray, t: np.ndarray) -> np.ndarray:
     """`(1 - exp(-rate t)) / rate`, which is `t` at a rate of zero."""
     from scipy.special import exprel
 
-    return np.asarray(t) * exprel(-rate * t)
+    return t * exprel(-rate * t)
 
 
 def require_stationary(condition: Any, requirement: str) -> None:
@@ -31,18 +42,5 @@ def require_stationary(condition: Any, requirement: str) -> None:
         raise ValueError(f"There is no stationary law unless {requirement}.")
 
 
-class GaussianSDE(SDE, abc.ABC):
-    """A scalar model whose state, from a fixed start, is Gaussian at all times."""
-
-    @abc.abstractmethod
-    def mean(self, x0: ArrayLike, t: ArrayLike) -> np.ndarray: ...
-
-    @abc.abstractmethod
-    def variance(self, x0: ArrayLike, t: ArrayLike) -> np.ndarray: ...
-
-    def density(self, x: ArrayLike, x0: ArrayLike, t: ArrayLike) -> np.ndarray:
-        return normal_density(x, self.mean(x0, t), self.variance(x0, t))
-
-
-def normal_density(x: ArrayLike, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+def normal_density(x: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
     return np.exp(-((x - mean) ** 2) / (2 * variance)) / np.sqrt(2 * np.pi * variance)

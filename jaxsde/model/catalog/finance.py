@@ -9,9 +9,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import ArrayLike
 
-from jaxsde.model.catalog.exact import floats, parameters, relaxed, require_stationary
+from jaxsde.model.catalog.exact import exact, parameters, relaxed, require_stationary
 from jaxsde.model.sde import SDE
 from jaxsde.numerics.arrays import clipped_power, clipped_sqrt
 
@@ -51,7 +50,7 @@ def _heston_noise(x: Array, xi: Array, rho: Array) -> Array:
     return clipped_sqrt(variance) * jnp.array([[price, 0], [xi * rho, xi * jnp.sqrt(1 - rho**2)]])
 
 
-def _affine_mean(alpha: np.ndarray, beta: np.ndarray, x0: ArrayLike, t: ArrayLike) -> np.ndarray:
+def _affine_mean(alpha: np.ndarray, beta: np.ndarray, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
     return x0 * np.exp(beta * t) + alpha * relaxed(-beta, t)
 
 
@@ -61,24 +60,26 @@ class GBM(SDE):
     def __init__(self, mu: Any = 0.1, sigma: Any = 0.3) -> None:
         super().__init__(_growth, _proportional_noise, {"mu": mu, "sigma": sigma})
 
-    def mean(self, x0: ArrayLike, t: ArrayLike) -> np.ndarray:
+    @exact
+    def mean(self, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
         return x0 * np.exp(parameters(self, "mu")[0] * t)
 
-    def variance(self, x0: ArrayLike, t: ArrayLike) -> np.ndarray:
+    @exact
+    def variance(self, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
         return self.mean(x0, t) ** 2 * np.expm1(parameters(self, "sigma")[0] ** 2 * t)
 
-    def density(self, x: ArrayLike, x0: ArrayLike, t: ArrayLike) -> np.ndarray:
+    @exact
+    def density(self, x: np.ndarray, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
         from scipy.stats import lognorm
 
-        x, x0, t = floats(x, x0, t)
         median = self.solution(1.0, t, 0.0)
         spread = abs(parameters(self, "sigma")[0]) * np.sqrt(t)
         return lognorm.pdf(x / x0, spread, scale=median) / abs(x0)
 
-    def solution(self, x0: ArrayLike, t: ArrayLike, w: ArrayLike) -> np.ndarray:
+    @exact
+    def solution(self, x0: np.ndarray, t: np.ndarray, w: np.ndarray) -> np.ndarray:
         """The state at `t` on a path whose Brownian motion has reached `w`."""
         mu, sigma = parameters(self, "mu", "sigma")
-        x0, t, w = floats(x0, t, w)
         return x0 * np.exp((mu - sigma**2 / 2) * t + sigma * w)
 
 
@@ -91,16 +92,19 @@ class CIR(SDE):
     def __init__(self, kappa: Any = 2.0, theta: Any = 1.0, sigma: Any = 0.5) -> None:
         super().__init__(_reversion, _root_noise, {"kappa": kappa, "theta": theta, "sigma": sigma})
 
-    def mean(self, x0: ArrayLike, t: ArrayLike) -> np.ndarray:
+    @exact
+    def mean(self, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
         kappa, theta = parameters(self, "kappa", "theta")
         return _affine_mean(kappa * theta, -kappa, x0, t)
 
-    def variance(self, x0: ArrayLike, t: ArrayLike) -> np.ndarray:
+    @exact
+    def variance(self, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
         kappa, theta, sigma = parameters(self, "kappa", "theta", "sigma")
         span = relaxed(kappa, t)
         return sigma**2 * span * (x0 * np.exp(-kappa * t) + kappa * theta * span / 2)
 
-    def density(self, x: ArrayLike, x0: ArrayLike, t: ArrayLike) -> np.ndarray:
+    @exact
+    def density(self, x: np.ndarray, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
         from scipy.stats import ncx2
 
         kappa, theta, sigma = parameters(self, "kappa", "theta", "sigma")
@@ -108,7 +112,8 @@ class CIR(SDE):
         degrees, noncentrality = 4 * kappa * theta / sigma**2, x0 * np.exp(-kappa * t) / scale
         return ncx2.pdf(x, degrees, noncentrality, scale=scale)
 
-    def stationary_density(self, x: ArrayLike) -> np.ndarray:
+    @exact
+    def stationary_density(self, x: np.ndarray) -> np.ndarray:
         from scipy.stats import gamma
 
         kappa, theta, sigma = parameters(self, "kappa", "theta", "sigma")
@@ -126,7 +131,8 @@ class CKLS(SDE):
         params = {"alpha": alpha, "beta": beta, "sigma": sigma, "gamma": gamma}
         super().__init__(_affine_drift, _power_noise, params)
 
-    def mean(self, x0: ArrayLike, t: ArrayLike) -> np.ndarray:
+    @exact
+    def mean(self, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
         alpha, beta, gamma = parameters(self, "alpha", "beta", "gamma")
         if np.any(gamma > 1):
             # The noise term is then only a local martingale, and does not average to zero.
@@ -146,18 +152,20 @@ class Heston(SDE):
         params = {"r": r, "kappa": kappa, "theta": theta, "xi": xi, "rho": rho}
         super().__init__(_heston_drift, _heston_noise, params)
 
-    def mean(self, x0: ArrayLike, t: ArrayLike) -> np.ndarray:
+    @exact
+    def mean(self, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
         r, kappa, theta = parameters(self, "r", "kappa", "theta")
-        price, variance = floats(x0)[0]
+        price, variance = x0
         means = price * np.exp(r * t), _affine_mean(kappa * theta, -kappa, variance, t)
         return np.stack(np.broadcast_arrays(*means), axis=-1)
 
-    def call_price(self, x0: ArrayLike, t: ArrayLike, strike: ArrayLike) -> np.ndarray:
+    @exact
+    def call_price(self, x0: np.ndarray, t: np.ndarray, strike: np.ndarray) -> np.ndarray:
         """The price of a European call that expires at `t`, by Lewis's Fourier integral."""
         from scipy.integrate import quad_vec
 
         r, kappa, theta, xi, rho = parameters(self, "r", "kappa", "theta", "xi", "rho")
-        (price, variance), t, strike = floats(x0, t, strike)
+        price, variance = x0
         discounted = strike * np.exp(-r * t)
 
         def integrand(u: float) -> np.ndarray:

@@ -1,15 +1,14 @@
 """Models with a linear drift and constant noise."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from jax import Array
-from numpy.typing import ArrayLike
 
 from jaxsde.model.catalog.exact import (
-    GaussianSDE,
-    floats,
+    exact,
     normal_density,
     parameters,
     relaxed,
@@ -38,37 +37,53 @@ def _matrix_noise(x: Array, B: Array) -> Array:
     return B
 
 
-class Wiener(GaussianSDE):
+class _Gaussian(SDE):
+    """A scalar model whose state, from a fixed start, is Gaussian at all times."""
+
+    mean: Callable[..., np.ndarray]
+    variance: Callable[..., np.ndarray]
+
+    @exact
+    def density(self, x: np.ndarray, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
+        return normal_density(x, self.mean(x0, t), self.variance(x0, t))
+
+
+class Wiener(_Gaussian):
     """`dX = mu dt + sigma dW`."""
 
     def __init__(self, mu: Any = 0.0, sigma: Any = 1.0) -> None:
         super().__init__(_constant_drift, constant_noise, {"mu": mu, "sigma": sigma})
 
-    def mean(self, x0: ArrayLike, t: ArrayLike) -> np.ndarray:
+    @exact
+    def mean(self, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
         (mu,) = parameters(self, "mu")
         return x0 + mu * t
 
-    def variance(self, x0: ArrayLike, t: ArrayLike) -> np.ndarray:
+    @exact
+    def variance(self, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
         (sigma,) = parameters(self, "sigma")
-        return sigma**2 * floats(t)[0]
+        return sigma**2 * t
 
 
-class OU(GaussianSDE):
+class OU(_Gaussian):
     """Ornstein-Uhlenbeck: `dX = kappa (mu - X) dt + sigma dW`."""
 
     def __init__(self, kappa: Any = 1.0, mu: Any = 0.0, sigma: Any = 1.0) -> None:
         params = {"kappa": kappa, "mu": mu, "sigma": sigma}
         super().__init__(_reverting_drift, constant_noise, params)
 
-    def mean(self, x0: ArrayLike, t: ArrayLike) -> np.ndarray:
+    @exact
+    def mean(self, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
         kappa, mu = parameters(self, "kappa", "mu")
         return mu + (x0 - mu) * np.exp(-kappa * t)
 
-    def variance(self, x0: ArrayLike, t: ArrayLike) -> np.ndarray:
+    @exact
+    def variance(self, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
         kappa, sigma = parameters(self, "kappa", "sigma")
         return sigma**2 * relaxed(2 * kappa, t)
 
-    def stationary_density(self, x: ArrayLike) -> np.ndarray:
+    @exact
+    def stationary_density(self, x: np.ndarray) -> np.ndarray:
         kappa, mu, sigma = parameters(self, "kappa", "mu", "sigma")
         require_stationary(kappa > 0, "kappa is positive")
         return normal_density(x, mu, sigma**2 / (2 * kappa))
@@ -83,15 +98,17 @@ class VectorOU(SDE):
     def __init__(self, A: Any, B: Any = 1.0, mu: Any = 0.0) -> None:
         super().__init__(_matrix_drift, _matrix_noise, {"A": A, "B": B, "mu": mu})
 
-    def mean(self, x0: ArrayLike, t: ArrayLike) -> np.ndarray:
+    @exact
+    def mean(self, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
         (mu,) = parameters(self, "mu")
         return mu + self._decay(t) @ (x0 - mu)
 
-    def covariance(self, t: ArrayLike) -> np.ndarray:
+    @exact
+    def covariance(self, t: np.ndarray) -> np.ndarray:
         """From a fixed start."""
         from scipy.linalg import expm
 
-        (A,), (t,) = parameters(self, "A"), floats(t)
+        (A,) = parameters(self, "A")
         # Van Loan's block exponential overflows over long spans, so take a short one and double it.
         doublings = math.ceil(math.log2(max(1.0, np.linalg.norm(A, 1) * t.max())))
         block = np.block([[-A, self._noise_covariance], [np.zeros_like(A), A.T]])
@@ -102,21 +119,22 @@ class VectorOU(SDE):
             covariance, decay = covariance + decay @ covariance @ decay.mT, decay @ decay
         return covariance
 
-    def stationary_covariance(self, lag: ArrayLike = 0.0) -> np.ndarray:
+    @exact
+    def stationary_covariance(self, lag: np.ndarray | float = 0.0) -> np.ndarray:
         """The covariance of `X(t + lag)`, in the rows, with `X(t)`, in the columns."""
         from scipy.linalg import solve_continuous_lyapunov
 
-        (A,), (lag,) = parameters(self, "A"), floats(lag)
+        (A,), lag = parameters(self, "A"), np.asarray(lag)
         require_stationary(
             np.linalg.eigvals(A).real > 0, "A's eigenvalues have positive real parts"
         )
         forward = self._decay(abs(lag)) @ solve_continuous_lyapunov(A, self._noise_covariance)
         return np.where(lag[..., None, None] < 0, forward.mT, forward)
 
-    def _decay(self, t: ArrayLike) -> np.ndarray:
+    def _decay(self, t: np.ndarray) -> np.ndarray:
         from scipy.linalg import expm
 
-        return expm(-parameters(self, "A")[0] * floats(t)[0][..., None, None])
+        return expm(-parameters(self, "A")[0] * t[..., None, None])
 
     @property
     def _noise_covariance(self) -> np.ndarray:

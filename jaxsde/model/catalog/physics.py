@@ -5,9 +5,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import ArrayLike
 
-from jaxsde.model.catalog.exact import floats, normal_density, parameters, require_stationary
+from jaxsde.model.catalog.exact import exact, normal_density, parameters, require_stationary
 from jaxsde.model.catalog.linear import constant_noise
 from jaxsde.model.sde import SDE
 
@@ -64,8 +63,9 @@ class DoubleWell(SDE):
     def __init__(self, a: Any = 1.0, b: Any = 1.0, sigma: Any = 0.5) -> None:
         super().__init__(_well_force, constant_noise, {"a": a, "b": b, "sigma": sigma})
 
-    def stationary_density(self, x: ArrayLike) -> np.ndarray:
-        return self._law.density(*floats(x))
+    @exact
+    def stationary_density(self, x: np.ndarray) -> np.ndarray:
+        return self._law.density(x)
 
     def stationary_moment(self, order: int) -> np.ndarray:
         """The mean of `X**order`."""
@@ -87,9 +87,10 @@ class KramersOscillator(SDE):
         params = {"gamma": gamma, "kT": kT, "a": a, "b": b}
         super().__init__(_oscillator_drift, _thermal_noise, params)
 
-    def stationary_density(self, x: ArrayLike) -> np.ndarray:
+    @exact
+    def stationary_density(self, x: np.ndarray) -> np.ndarray:
         """At states along the last axis of `x`."""
-        position, velocity = np.moveaxis(floats(x)[0], -1, 0)
+        position, velocity = np.moveaxis(x, -1, 0)
         (kT,) = parameters(self, "kT")
         return self._law.density(position) * normal_density(velocity, np.zeros(()), kT)
 
