@@ -1,0 +1,105 @@
+"""Behavior that needs a process of its own: terminals, signals, devices, memory and imports."""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import jaxsde as js
+
+ROOT = Path(__file__).parent.parent
+
+
+def python(*arguments, **environment):
+    command = [sys.executable, *arguments]
+    done = subprocess.run(command, env=os.environ | environment, cwd=ROOT, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    return done.stdout.decode()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+@pytest.mark.parametrize("n_paths", [1, 10**6])
+def test_a_long_run_shows_progress_and_stops_at_ctrl_c(n_paths):
+    import pty
+    import termios
+
+    code = f"""
+        import signal, threading, jaxsde as js
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            js.simulate(js.catalog.OU(), 0, 1e9, 0.01, n_paths={n_paths}, key=0, record=js.Final())
+        except KeyboardInterrupt:
+            print("workers:", sum("jaxsde" in thread.name for thread in threading.enumerate()))
+    """
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 100))
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal) as process:
+        try:
+            shown = b""
+            while b"path-steps/s" not in shown:
+                assert select.select([screen], [], [], 120)[0], shown
+                shown += os.read(screen, 1000)
+            process.send_signal(signal.SIGINT)
+            assert process.communicate(timeout=60)[0] == b"workers: 0\n"
+        finally:
+            process.kill()
+            os.close(screen)
+            os.close(terminal)
+
+
+def test_progress_is_silent_off_a_terminal_unless_asked_for(capsys):
+    js.simulate(js.catalog.OU(), 0, 1, 0.1, key=0)
+    assert capsys.readouterr().err == ""
+    js.simulate(js.catalog.OU(), 0, 1, 0.1, key=0, progress=True)
+    assert "100%" in capsys.readouterr().err
+
+
+def test_paths_are_the_same_on_any_devices():
+    code = """
+        import jax, jax.numpy as jnp, numpy as np, jaxsde as js
+        model = js.catalog.OU(mu=jax.device_put(jnp.ones(()), jax.devices()[1]))
+        record = {"x": js.Paths(), "m": js.Moments()}
+        one, *others = (
+            js.simulate(model, 0.0, 1, 0.1, n_paths=100, key=0, record=record, devices=devices)
+            for devices in (None, jax.devices(), jax.devices()[2:])
+        )
+        for other in others:
+            np.testing.assert_array_equal(other.x, one.x)
+            np.testing.assert_allclose(other["m"].variance, one["m"].variance, rtol=1e-5)
+        print(others[1].final.device.id)
+    """
+    assert (
+        python("-c", textwrap.dedent(code), JAX_NUM_CPU_DEVICES="3", JAX_PLATFORMS="cpu") == "2\n"
+    )
+
+
+def test_importing_changes_no_setting_and_loads_nothing_heavy():
+    code = """
+        import sys, jax
+        before = dict(jax.config.values)
+        import jaxsde
+        assert dict(jax.config.values) == before
+        print([name for name in ("matplotlib", "scipy.stats", "tqdm") if name in sys.modules])
+    """
+    assert python("-c", textwrap.dedent(code)) == "[]\n"
+
+
+def test_the_example_runs(tmp_path):
+    plot = tmp_path / "well.png"
+    output = python("examples/double_well.py", "--paths", "4000", "--plot", plot)
+    assert "0.85214" in output
+    assert "path-steps" in output
+    assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.long
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_million_long_paths_stream_in_under_a_gigabyte():
+    assert json.loads(python("-m", "benchmarks.memory"))["peak_bytes"] < 1e9
