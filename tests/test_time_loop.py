@@ -10,8 +10,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import jaxsde as js
-from jaxsde.ensemble import concrete, plan, segments, transformed
+from jaxsde.ensemble import pace, plan, segments, transformed
+from jaxsde.ensemble.clock import Clock, Times
 from jaxsde.ensemble.pace import Pace
+from jaxsde.ensemble.tiles import Tile
 from tests import reference
 
 MODEL = js.SDE(lambda x, t: jnp.cos(5 * t) - x, lambda x, t: 0.5 + 0.1 * t * x)
@@ -68,7 +70,7 @@ def check(shape, n_paths, steps, every, other, transform=lambda f: f):
 @example(shape=(), n_paths=300, steps=101, every=11, ratio=1, budget=1, jit=True)
 def test_any_layout(shape, n_paths, steps, every, ratio, budget, jit):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Pace, "budget", lambda self, n_paths: budget)
+        patch.setattr(Pace, "budget", lambda self, n_paths, fixed: budget)
         check(shape, n_paths, steps, every, (every or 1) * ratio, jax.jit if jit else lambda f: f)
 
 
@@ -99,13 +101,33 @@ def test_the_accelerator_layout(shape, steps, every, monkeypatch):
     check(shape, 13, steps, every, every, jax.jit)
 
 
-def test_tiles_keep_all_rows_on_an_accelerator(monkeypatch):
-    def accelerator_plan(task, clock, **_):
-        return plan.make_plan(task, clock, on_cpu=True, streaming=False)
+@pytest.mark.parametrize("every", [None, 3, 50])
+def test_an_accelerator_pads_its_segments_to_one_program(every, monkeypatch, compilations):
+    monkeypatch.setattr(Tile, "on_cpu", False)
+    monkeypatch.setattr(pace, "_LONGEST_FIXED_SEGMENT", 40)
+    check((), 14, 110.5, every, every)
+    assert sum("advance" in str(each) for each in compilations) == 1
 
-    monkeypatch.setattr(concrete, "make_plan", accelerator_plan)
-    monkeypatch.setattr(Pace, "budget", lambda self, n_paths: 10)
-    check((), 9000, 50, 3, 6)
+
+@given(
+    n_steps=st.integers(1, 2**34),
+    stride=st.integers(1, 40),
+    ratios=st.lists(st.integers(1, 9), min_size=1, max_size=3),
+    room=st.integers(0, 5),
+    budget=st.integers(1, 2**31),
+    data=st.data(),
+)
+def test_a_segment_never_overfills_a_buffer(n_steps, stride, ratios, room, budget, data):
+    clock, dense = Clock(0, n_steps, 1, n_steps), stride < 8
+    block = 4 * stride if dense else 8
+    capacity = block // stride + 2 + room
+    layout = plan.Plan(block, False, True, stride, dense, True, (capacity,) * len(ratios))
+    times = [Times(clock, stride * ratio) for ratio in ratios]
+    step = max(0, n_steps - data.draw(st.integers(1, 2000)))
+    step -= step % block if dense else 0
+    _, _, end = segments.next_segment(layout, clock, times, step, [1] * len(times), budget)
+    assert step < end <= n_steps
+    assert all(1 + each.count_until(end) - each.count_until(step) <= capacity for each in times)
 
 
 def test_the_time_loop_is_a_scan():

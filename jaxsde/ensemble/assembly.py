@@ -7,6 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxsde.ensemble.clock import Times
+from jaxsde.ensemble.recorders.protocol import Record
+
 _ALIGNMENT = 64  # At this alignment JAX on the CPU takes over a NumPy array without a copy.
 
 
@@ -43,3 +46,31 @@ class Assembly:
         raw = np.empty(size + _ALIGNMENT, np.uint8)
         offset = -raw.ctypes.data % _ALIGNMENT
         return raw[offset : offset + size].view(piece.dtype).reshape(shape)
+
+
+class RecordAssembly:
+    """One recorder's state and rows: for each of `n_paths`, or without it for a statistic."""
+
+    def __init__(self, times: Times, n_paths: int | None = None) -> None:
+        self.times = times
+        self._path_axis = () if n_paths is None else (n_paths,)
+        self._state = Assembly(*self._path_axis)
+        self._rows = Assembly(*(() if times.every is None else (len(times),)), *self._path_axis)
+
+    @property
+    def record(self) -> Record:
+        return Record(self._state.tree, self._rows.tree)
+
+    def put_rows(self, rows: Any, numbers: range, paths: range) -> None:
+        """Store the first rows of a buffer as the rows with these numbers."""
+        if self.times.every is not None:
+            self._rows.put(rows, numbers, *self._place(paths))
+
+    def put_end(self, record: Record, paths: range) -> None:
+        """Store the last state, and the row of a recorder that looks only at the end."""
+        self._state.put(record.state, *self._place(paths))
+        if self.times.every is None:
+            self._rows.put(record.rows, *self._place(paths))
+
+    def _place(self, paths: range) -> tuple[range, ...]:
+        return (paths,) if self._path_axis else ()

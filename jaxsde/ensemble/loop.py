@@ -1,25 +1,25 @@
 """The time loop: rounds of blocks of steps, on all paths of a task at once.
 
-These functions are pure. `transformed` calls them inside the caller's program, and `concrete`
-compiles them and runs them on tiles.
+These functions are pure. `transformed` calls them inside the caller's program, and `worker`
+compiles them and runs them on a tile.
 """
 
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxsde.ensemble.block import take_block
 from jaxsde.ensemble.noise import STEPS_PER_DRAW
 from jaxsde.ensemble.plan import Plan
 from jaxsde.ensemble.probe import Ticks
 from jaxsde.ensemble.recorders.protocol import Record
 from jaxsde.ensemble.segments import NEVER, Segment, Trips
-from jaxsde.ensemble.state import Rows, State
+from jaxsde.ensemble.state import State
 from jaxsde.ensemble.task import Task
 
 T = TypeVar("T")
@@ -30,9 +30,17 @@ class Carry(NamedTuple):
     records: tuple[Record, ...]
 
 
-class Outcome(NamedTuple):
+class Ends(NamedTuple):
+    """How each path ended."""
+
     final: Array
+    failed: Array
     failure_step: Array
+
+
+class Outcome(NamedTuple):
+    ends: Ends
+    first_failure_step: Any
     records: tuple[Record, ...]
 
 
@@ -59,7 +67,7 @@ def advance(
         places, noise = lax.optimization_barrier((places, task.noise))
         task = dataclasses.replace(task, noise=noise)
     # The way back draws the noise again, which is cheaper than keeping it.
-    block = jax.checkpoint(partial(_block, task, plan, segment), prevent_cse=False)
+    block = jax.checkpoint(partial(take_block, task, plan, segment), prevent_cse=False)
 
     def run_round(i: Array, carry: Carry) -> Carry:
         begin = segment.begin + i * segment.round_length
@@ -87,65 +95,8 @@ def finish(task: Task, carry: Carry) -> Outcome:
     x = carry.state.shown(task.state_shape)
     pairs = zip(task.probes, carry.records, strict=True)
     records = tuple(probe.end(record, task.timing.t_end, x) for probe, record in pairs)
-    return Outcome(x, carry.state.failure_step, records)
-
-
-class _Step(NamedTuple):
-    """What all paths share in one step, or arrays of that for the steps of a block."""
-
-    t: Array
-    dt: Array | None  # None where all steps have the regular length.
-    root_dt: Array | None
-    done: Array  # The number of steps once this one is taken.
-    active: Array | None  # None where no step is discarded.
-
-
-def _steps(
-    task: Task, plan: Plan, segment: Segment, index: Array, begin: Array, end: Array
-) -> _Step:
-    timing = task.timing
-    # A discarded step still sees a time inside the run, where the model is defined.
-    before = segment.origin.plus(jnp.minimum(index, end - 1)).to_float(task.dtype)
-    steps = _Step(timing.t0 + before * timing.dt, None, None, before + 1, None)
-    if not plan.ragged:
-        return steps
-    dt = jnp.where(index == segment.run_end - 1, timing.last_dt, timing.dt)
-    return steps._replace(dt=dt, root_dt=jnp.sqrt(dt), active=(index >= begin) & (index < end))
-
-
-def _block(
-    task: Task, plan: Plan, segment: Segment, state: State, index: Array, begin: Array, end: Array
-) -> tuple[State, State | None]:
-    """Take those of the steps in `index` that lie between `begin` and `end`.
-
-    A dense plan also gets the states after each stride.
-    """
-    steps = _steps(task, plan, segment, index, begin, end)
-    noise = task.noise.block(segment.origin.plus(index), inline=plan.inline, split=plan.split)
-
-    @jax.jit  # Traced once, however many steps a block unrolls.
-    def add_step(state: State, step: _Step, dw: Rows) -> State:
-        dt = task.timing.dt if step.dt is None else step.dt
-        return state.add(task.terms(state.rows, step.t, dt, dw), step.done, step.active)
-
-    def take(state: State, place: Any, step: _Step) -> tuple[State, State | None]:
-        root_dt = jnp.sqrt(task.timing.dt) if step.root_dt is None else step.root_dt
-        state = add_step(state, step, noise(place, root_dt))
-        # The whole state, since XLA would run the step again to get the values alone.
-        return state, state if plan.dense else None
-
-    if plan.inline:
-        states = []
-        for place in range(plan.block):
-            state, kept = take(state, place, jax.tree.map(itemgetter(place), steps))
-            states.append(kept)
-        history = jax.tree.map(lambda *parts: jnp.stack(parts), *states)
-    else:
-        places = jnp.arange(plan.block, dtype=jnp.int32)
-        state, history = lax.scan(lambda state, xs: take(state, *xs), state, (places, steps))
-    if history is None or plan.stride is None:
-        return state, None
-    return state, jax.tree.map(itemgetter(slice(plan.stride - 1, None, plan.stride)), history)
+    steps = carry.state.failure_step
+    return Outcome(Ends(x, steps < jnp.inf, steps), steps.min(), records)
 
 
 def _record(
@@ -163,7 +114,7 @@ def _record(
     previous = begin + spacing * jnp.arange(len(x), dtype=jnp.int32)
     steps = jnp.minimum(previous + spacing, end)
     at_end = steps == segment.run_end
-    t = task.timing.t0 + segment.origin.plus(steps).to_float(task.dtype) * task.timing.dt
+    t = task.timing.after(segment.origin.plus(steps).to_float(task.dtype))
     ticks = Ticks(jnp.where(at_end, task.timing.t_end, t), x)
     updated = []
     for i, (probe, record) in enumerate(zip(task.probes, records, strict=True)):

@@ -10,7 +10,6 @@ from jaxsde.numerics.arrays import bytes_of
 from jaxsde.numerics.machine import available_memory
 
 _NEGLIGIBLE_BYTES = 2**26  # Asking the system takes longer than a small run.
-_COPIES_OF_A_STATISTIC = 8  # Merging holds the total, a tile and their sum, widened to 64 bits.
 
 
 def check_memory(tiling: Tiling, recorders: Sequence[Recorder], clock: Clock) -> None:
@@ -19,7 +18,8 @@ def check_memory(tiling: Tiling, recorders: Sequence[Recorder], clock: Clock) ->
     recorded = 0
     for recorder, probe in zip(recorders, tiling.probes[len(paths)], strict=True):
         state, row = map(bytes_of, probe.shapes)
-        copies = _COPIES_OF_A_STATISTIC if isinstance(recorder, Statistic) else len(tiling.tiles)
+        # Each worker holds a statistic in 32 and in 64 bits, and merging holds two more in 64.
+        copies = 3 * tiling.n_workers + 4 if isinstance(recorder, Statistic) else len(tiling.tiles)
         recorded += copies * (state + row * len(Times(clock, probe.every)))
     needed = ends + recorded
     if needed < _NEGLIGIBLE_BYTES or needed <= (available := available_memory(device)):

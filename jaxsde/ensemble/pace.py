@@ -6,6 +6,8 @@ from typing import Any, Self
 
 _SEGMENT_SECONDS = 0.05
 _FIRST_SEGMENT_WORK = 2**20
+_FIXED_SEGMENT_WORK = 2**34
+_LONGEST_FIXED_SEGMENT = 2**16
 _BAR_DELAY_SECONDS = 1.0
 
 
@@ -15,8 +17,9 @@ class Pace:
     """
 
     def __init__(self, path_steps: int, width: int, progress: bool | None) -> None:
-        self.stopped = False
+        self._stopped = False
         self._path_steps_per_segment = _FIRST_SEGMENT_WORK / width
+        self._width = width
         self._lock = threading.Lock()
         self._bar: Any = None
         on_terminal = sys.stderr is not None and sys.stderr.isatty()
@@ -35,14 +38,20 @@ class Pace:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.stopped = True
+        self._stopped = True
         if self._bar is not None:
             with self._lock:
                 self._bar.close()
 
-    def budget(self, n_paths: int) -> int:
-        """The steps that the next segment of a tile should take."""
-        return max(1, int(self._path_steps_per_segment / n_paths))
+    def budget(self, n_paths: int, *, fixed: bool) -> int:
+        """The steps that the next segment of a tile should take; if `fixed`, always the same."""
+        if fixed:
+            return min(_FIXED_SEGMENT_WORK // (n_paths * self._width), _LONGEST_FIXED_SEGMENT)
+        return int(self._path_steps_per_segment / n_paths)
+
+    def raise_if_stopped(self) -> None:
+        if self._stopped:
+            raise InterruptedError("The run was stopped.")
 
     def report(self, path_steps: int, seconds: float) -> None:
         """Count a finished segment."""

@@ -28,11 +28,11 @@ class _Platform(NamedTuple):
     most_split_components: int
     inline_block: int
     inline_overhead: float
-    least_even_block: int  # A block this short that needs no masks still beats a full one.
+    least_even_block: float  # A block this short that needs no masks still beats a full one.
 
 
 _CPU = _Platform(4, 8, 0.5, 4)
-_ACCELERATOR = _Platform(8, 16, 8.0, 16)
+_ACCELERATOR = _Platform(8, 16, 8.0, math.inf)  # Masks cost it little, and let segments be padded.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,8 +87,12 @@ def make_plan(task: Task, clock: Clock, *, on_cpu: bool, streaming: bool) -> Pla
     return Plan(block, inline, split, stride, dense, ragged, tuple(map(capacity, task.probes)))
 
 
+def overhang(stride: int) -> int:
+    """Blocks start at whole draws, so they can begin this many steps before a stride does."""
+    return STEPS_PER_DRAW - math.gcd(stride, STEPS_PER_DRAW)
+
+
 def _cheapest_block(stride: int, longest: int, overhead: float) -> int:
-    """Blocks start at whole draws, so they overhang a stride by steps that are thrown away."""
-    covered = stride + STEPS_PER_DRAW - math.gcd(stride, STEPS_PER_DRAW)
+    covered = stride + overhang(stride)
     blocks = range(STEPS_PER_DRAW, longest + 1, STEPS_PER_DRAW)
     return min(blocks, key=lambda block: -(-covered // block) * (block + overhead))

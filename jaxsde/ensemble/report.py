@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxsde.ensemble.clock import Clock, Times
@@ -22,10 +21,9 @@ class FailedPathsWarning(RuntimeWarning):
 def make_run(
     outcome: Outcome, recorders: Mapping[str, Recorder], clock: Clock, has_path_axis: bool
 ) -> Run:
-    final, failure_step, records = outcome
-    # NumPy spares a first call from compiling these small operations one by one.
-    steps = failure_step if is_traced(failure_step) else np.asarray(failure_step)
-    first_failure = steps.min()
+    ends, first_failure, records = outcome
+    if not is_traced(first_failure):
+        first_failure = np.asarray(first_failure)
     results = {}
     for (name, recorder), record in zip(recorders.items(), records, strict=True):
         times = Times(clock, recorder.every)
@@ -37,7 +35,6 @@ def make_run(
             record = Record(_squeezed(record.state, 0), _squeezed(record.rows, rows_axis))
         with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
             results[name] = recorder.finish(record, times)
-    ends = final, jax.device_put(steps < np.inf), failure_step
     final, failed, failure_step = ends if has_path_axis else _squeezed(ends, 0)
     run = Run(final, failed, results, failure_step, clock, has_path_axis)
     if not is_traced(first_failure) and first_failure < np.inf:
@@ -58,7 +55,7 @@ def _spoiled(record: Record, times: Times, first_failure: Any) -> Record:
             if not is_floating(leaf):
                 return leaf
             mask = where.reshape(where.shape + (1,) * (leaf.ndim - where.ndim))
-            return namespace(leaf, mask).where(mask, jnp.nan, leaf)
+            return namespace(leaf, mask).where(mask, np.nan, leaf)
 
         return jax.tree.map(spoil_leaf, tree)
 
@@ -72,6 +69,7 @@ def _squeezed(tree: Any, axis: int) -> Any:
     def squeeze(leaf: jax.Array) -> jax.Array:
         if is_traced(leaf) or next(iter(leaf.devices())).platform != "cpu":
             return leaf.squeeze(axis)
+        # Through NumPy it takes neither a copy nor a compilation.
         return jax.device_put(np.asarray(leaf).squeeze(axis))
 
     return jax.tree.map(squeeze, tree)

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxsde.ensemble.clock import Clock, Times
 from jaxsde.ensemble.noise import STEPS_PER_DRAW
-from jaxsde.ensemble.plan import Plan
+from jaxsde.ensemble.plan import Plan, overhang
 from jaxsde.numerics.index import WideIndex
 
 LONGEST_SEGMENT = 2**30
@@ -52,7 +52,8 @@ def next_segment(
     length = max(1, min(budget, LONGEST_SEGMENT) // plan.block) * plan.block
     for each, capacity, rows in zip(times, plan.capacities, filled, strict=True):
         if each.every and len(each) - each.count_until(step) > capacity - rows:
-            length = min(length, (capacity - rows) * each.every)
+            last_that_fits = each.count_until(step) - 1 + capacity - rows
+            length = min(length, last_that_fits * each.every - step)
     if plan.dense:
         round_length = plan.block
     else:
@@ -76,7 +77,5 @@ def next_segment(
         next_due=np.array([min(max(due, 0), NEVER) for due in next_due], np.int32),
         next_slot=np.array(filled, np.int32),
     )
-    rounds = -(-length // round_length)
-    starts = (begin + i * round_length for i in range(min(rounds, STEPS_PER_DRAW)))
-    overhang = max(start % STEPS_PER_DRAW for start in starts)
-    return segment, Trips(rounds, -(-(overhang + round_length) // plan.block)), step + length
+    covered = round_length + overhang(plan.stride or STEPS_PER_DRAW)
+    return segment, Trips(-(-length // round_length), -(-covered // plan.block)), step + length

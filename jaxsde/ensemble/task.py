@@ -35,6 +35,10 @@ class Timing(NamedTuple):
     def of(cls, clock: Clock, dtype: np.dtype) -> Self:
         return cls(*np.array([clock.t0, clock.t_end, clock.dt, clock.last_dt], dtype))
 
+    def after(self, n_steps: Array) -> Array:
+        """The time after some regular steps. Summing the steps would lose digits."""
+        return self.t0 + n_steps * self.dt
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)

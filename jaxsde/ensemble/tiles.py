@@ -23,6 +23,10 @@ class Tile(NamedTuple):
     paths: range
     device: jax.Device
 
+    @property
+    def on_cpu(self) -> bool:
+        return self.device.platform == "cpu"
+
 
 @dataclasses.dataclass(frozen=True)
 class Tiling:

@@ -42,7 +42,9 @@ class MomentsResult(TimedResult):
     def covariance(self) -> AnyArray:
         """A `(d, d)` matrix for each time; for a scalar state, the variance."""
         if self._covariance is None:
-            raise AttributeError("No covariance was computed. Use Moments(covariance=True).")
+            raise AttributeError(
+                "No covariance was computed. Only Moments(covariance=True) has one."
+            )
         return self._covariance
 
     def __repr__(self) -> str:
