@@ -10,6 +10,7 @@ import pytest
 import jaxsde as js
 
 OU = js.catalog.OU()
+RNG = np.random.default_rng(0)
 
 
 def assigning(x):
@@ -82,6 +83,8 @@ class Growing(Mean):
         ({"model": js.SDE(assigning, 1), "x0": [1, 2]}, "jax.numpy"),
         ({"model": js.SDE(lambda x: 1 if x > 0 else -1, 1)}, "jnp.where"),
         ({"model": js.SDE(0, lambda x: max(x, 0))}, "jnp.maximum"),
+        ({"model": js.SDE(lambda x: RNG.normal() - jnp.sinh(x), 0)}, "np.random"),
+        ({"x0": lambda key: RNG.normal(size=11)}, "np.random"),
         ({"model": js.SDE(lambda x: None, 1)}, "returned None"),
         ({"model": js.SDE(lambda x: 1j * x, 1)}, "complex"),
         ({"record": js.Moments}, r"such as Moments\(\)"),

@@ -155,6 +155,15 @@ def test_millions_of_samples_keep_their_covariance_in_float32(d):
     close(sums.covariance, np.cov(samples.T), rtol=3e-6)
 
 
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit])
+def test_errors_of_very_small_and_large_quantities(transform):
+    model, record = js.SDE(0, [1e-22, 1, 1e20]), js.Moments(None)
+    run = transform(
+        lambda: js.simulate(model, [0, 0, 0], 1, 0.01, n_paths=N, key=0, record=record)
+    )()
+    close(run.result.stderr, np.asarray(run.final, float).std(axis=0, ddof=1) / N**0.5, rtol=1e-5)
+
+
 def test_covariance_of_many_components_is_on_request():
     def moments(**options):
         record = js.Moments(None, **options)

@@ -64,8 +64,8 @@ def advance(
     places = jnp.arange(plan.block, dtype=jnp.int32)
     if plan.inline:
         # Given constants, XLA for GPUs computes each step's scalars in a kernel of their own.
-        places, noise = lax.optimization_barrier((places, task.noise))
-        task = dataclasses.replace(task, noise=noise)
+        places, noise, timing = lax.optimization_barrier((places, task.noise, task.timing))
+        task = dataclasses.replace(task, noise=noise, timing=timing)
     # The way back draws the noise again, which is cheaper than keeping it.
     block = jax.checkpoint(partial(take_block, task, plan, segment), prevent_cse=False)
 

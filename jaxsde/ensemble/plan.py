@@ -18,6 +18,7 @@ from jaxsde.numerics.arrays import bytes_of
 
 _LEAST_INLINE_STRIDE = 8
 _LEAST_INLINE_CPU_PATHS = 256
+_MOST_FULLY_UNROLLED = 4  # With more components, a full block takes a minute to compile.
 _NOISE_BUFFER_ELEMENTS = 2**16
 _BUFFERED_BLOCKS = 8, 1024  # The shortest and the longest.
 _BUFFERED_OVERHEAD = 2.0  # What a block costs beyond its steps, in steps.
@@ -58,7 +59,8 @@ def make_plan(task: Task, clock: Clock, *, on_cpu: bool, streaming: bool) -> Pla
         inline = task.width == 1 and task.n_paths >= _LEAST_INLINE_CPU_PATHS and not is_seen_often
 
     if inline:
-        longest, overhead, dense = platform.inline_block, platform.inline_overhead, is_seen_often
+        longest = platform.inline_block if components <= _MOST_FULLY_UNROLLED else STEPS_PER_DRAW
+        overhead, dense = platform.inline_overhead, is_seen_often
     else:
         affordable = _NOISE_BUFFER_ELEMENTS // (task.n_paths * task.width)
         longest, overhead = int(np.clip(affordable, *_BUFFERED_BLOCKS)), _BUFFERED_OVERHEAD

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 import jax
 
+from jaxsde.numerics.tracing import ImpureFunctionError
+
 SPLIT_COMPLEX = "Make the real and imaginary parts two components of the state."
 
 
@@ -18,7 +20,7 @@ def explained_errors(subject: str, argument: str) -> Iterator[None]:
     """Turn the errors of code that JAX cannot trace into advice. `argument` is what it takes."""
     try:
         yield
-    except ExplainedError:
+    except (ExplainedError, ImpureFunctionError):
         raise
     except jax.errors.TracerBoolConversionError as error:
         raise ExplainedError(

@@ -149,7 +149,10 @@ def _cleaned_value(name: str, value: Any) -> Any:
         return np.asarray(value, float)
     for leaf in [None] if value is None else jax.tree.leaves(value):
         if not isinstance(leaf, jax.Array) and np.asarray(leaf).dtype.kind not in "biufc":
-            raise ValueError(f"The parameter {name!r} must hold numbers, not {leaf!r}.")
+            raise ValueError(
+                f"The parameter {name!r} must hold numbers, not {leaf!r}. "
+                "Keep anything else, such as a network's activations, in the function itself."
+            )
     return value
 
 

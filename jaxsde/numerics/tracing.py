@@ -13,7 +13,13 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jaxsde.numerics.arrays import is_floating
+from jaxsde.numerics.arrays import is_floating, is_traced
+
+_known_pure: set[int] = set()  # The hashes of programs.
+
+
+class ImpureFunctionError(ValueError):
+    """A function does not give the same result each time."""
 
 
 class Program:
@@ -53,10 +59,29 @@ class Traced:
 
 def trace(function: Callable[..., Any], *args: Any) -> Traced:
     """Run `function` now, on abstract values with the shapes and dtypes of `args`."""
+    traced = _trace_once(function, args)
+    # A number drawn while tracing would be frozen into the program. A second run reveals it.
+    if hash(traced.program) not in _known_pure:
+        again = _trace_once(function, args)
+        if not all(map(_may_be_equal, traced.constants, again.constants)):
+            raise ImpureFunctionError(
+                "A function gave different numbers when called twice, as it does with np.random. "
+                "It is compiled once for all paths and steps, so put randomness in the noise "
+                "term, or draw a start with jax.random from the key that x0 receives."
+            )
+        _known_pure.add(hash(traced.program))
+    return traced
+
+
+def _trace_once(function: Callable[..., Any], args: tuple[Any, ...]) -> Traced:
     # The fresh lambda defeats make_jaxpr's own cache, which goes by identity too.
     closed, output = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*args)
     jaxpr, literals = _hoist_literals(closed.jaxpr)
     return Traced([*closed.consts, *literals], Program(jaxpr, output))
+
+
+def _may_be_equal(a: Any, b: Any) -> bool:
+    return a is b or is_traced((a, b)) or not is_floating(a) or np.array_equal(a, b, equal_nan=True)
 
 
 def derivative_rules(tree: Any) -> tuple[Hashable, ...]:

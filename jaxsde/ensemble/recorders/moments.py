@@ -14,7 +14,7 @@ from jaxsde.ensemble.clock import Times
 from jaxsde.ensemble.recorders.protocol import Record, Statistic, TimedResult, check_every
 from jaxsde.ensemble.recorders.summary import summary
 from jaxsde.model.state_function import StateFunction
-from jaxsde.numerics.arrays import AnyArray, clipped_sqrt
+from jaxsde.numerics.arrays import AnyArray
 from jaxsde.numerics.moments import MomentSums
 
 if TYPE_CHECKING:
@@ -31,12 +31,9 @@ class MomentsResult(TimedResult):
 
     mean: AnyArray
     variance: AnyArray
+    std: AnyArray
     stderr: AnyArray
     _covariance: AnyArray | None
-
-    @property
-    def std(self) -> AnyArray:
-        return clipped_sqrt(self.variance)
 
     @property
     def covariance(self) -> AnyArray:
@@ -71,11 +68,9 @@ class _Averaging(Statistic):
     def finish(self, record: Record, times: Times) -> MomentsResult:
         sums: MomentSums = record.rows
         is_scalar = sums.center.ndim == (0 if times.every is None else 1)
-        variance = sums.variance
-        stderr = clipped_sqrt(variance / sums.size)
-        return MomentsResult(
-            times, sums.mean, variance, stderr, variance if is_scalar else sums.covariance
-        )
+        variance, std = sums.variance, sums.std
+        covariance = variance if is_scalar else sums.covariance
+        return MomentsResult(times, sums.mean, variance, std, std / sums.size**0.5, covariance)
 
 
 @dataclasses.dataclass(frozen=True)
