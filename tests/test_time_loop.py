@@ -120,8 +120,8 @@ def test_an_accelerator_pads_its_segments_to_one_program(every, monkeypatch, com
 def test_a_segment_never_overfills_a_buffer(n_steps, stride, ratios, room, budget, data):
     clock, dense = Clock(0, n_steps, 1, n_steps), stride < 8
     block = 4 * stride if dense else 8
-    capacity = block // stride + 2 + room
-    layout = plan.Plan(block, False, True, stride, dense, True, (capacity,) * len(ratios))
+    capacity = (block // stride if dense else 1) + 1 + room
+    layout = plan.Plan(block, False, True, stride, dense, True, (capacity,) * len(ratios), 0)
     times = [Times(clock, stride * ratio) for ratio in ratios]
     step = max(0, n_steps - data.draw(st.integers(1, 2000)))
     step -= step % block if dense else 0

@@ -29,7 +29,7 @@ def run_concrete(
     tiling: Tiling, recorders: Sequence[Recorder], clock: Clock, progress: bool | None
 ) -> Outcome:
     n_paths = tiling.task.n_paths
-    pace = Pace(n_paths * clock.n_steps, tiling.task.width, progress)
+    pace = Pace(n_paths, clock.n_steps, tiling.task.width, progress)
     times = [Times(clock, recorder.every) for recorder in recorders]
     statistics = {i: each for i, each in enumerate(recorders) if isinstance(each, Statistic)}
     ends = Assembly(n_paths)

@@ -53,7 +53,10 @@ def begin(task: Task, plan: Plan) -> Carry:
     records = zip(task.probes, plan.capacities, strict=True)
     return Carry(
         state,
-        tuple(probe.begin(task.timing.t0, x, capacity) for probe, capacity in records),
+        tuple(
+            probe.begin(task.timing.t0, x, capacity + plan.spare_rows)
+            for probe, capacity in records
+        ),
     )
 
 
@@ -122,9 +125,23 @@ def _record(
             whole, remainder = jnp.divmod(segment.next_due[i] - steps, min(probe.every, NEVER))
             due = (previous < end) & (at_end | ((remainder == 0) & (whole <= 0)))
             slots = segment.next_slot[i] + jnp.maximum(-whole, 0)
-            record = probe.observe(record, ticks, due, slots, sparse=probe.every != plan.stride)
+            sparse = probe.every != plan.stride
+            state, rows = probe.observe(record.state, ticks, due, sparse=sparse)
+            write = partial(_write, slots, due, as_slab=plan.spare_rows > 0 and not sparse)
+            record = Record(state, jax.tree.map(write, record.rows, rows))
         updated.append(record)
     return tuple(updated)
+
+
+def _write(slots: Array, due: Array, buffer: Array, rows: Array, *, as_slab: bool) -> Array:
+    """Put the rows that are due into their slots.
+
+    A slab is faster. It needs consecutive slots, and spare rows to take those that are not due.
+    """
+    if as_slab:
+        return lax.dynamic_update_slice_in_dim(buffer, rows, slots[0], axis=0)
+    beyond = len(buffer) + jnp.arange(len(slots), dtype=slots.dtype)
+    return buffer.at[jnp.where(due, slots, beyond)].set(rows, mode="drop", unique_indices=True)
 
 
 def _repeat(count: Array | int, body: Callable[[Array, T], T], carry: T) -> T:

@@ -4,8 +4,9 @@ import sys
 import threading
 from typing import Any, Self
 
-_SEGMENT_SECONDS = 0.05
-_FIRST_SEGMENT_WORK = 2**20
+_SEGMENT_SECONDS = 0.1
+_FIRST_SEGMENT_WORK = 2**23
+_LONGEST_FIRST_SEGMENT = 2**15
 _FIXED_SEGMENT_WORK = 2**34
 _LONGEST_FIXED_SEGMENT = 2**16
 _BAR_DELAY_SECONDS = 1.0
@@ -16,9 +17,11 @@ class Pace:
     that are sized, from the time that earlier ones took, to last a moment each.
     """
 
-    def __init__(self, path_steps: int, width: int, progress: bool | None) -> None:
+    def __init__(self, n_paths: int, n_steps: int, width: int, progress: bool | None) -> None:
         self._stopped = False
-        self._path_steps_per_segment = _FIRST_SEGMENT_WORK / width
+        self._path_steps_per_segment = min(
+            _FIRST_SEGMENT_WORK / width, _LONGEST_FIRST_SEGMENT * n_paths
+        )
         self._width = width
         self._lock = threading.Lock()
         self._bar: Any = None
@@ -27,7 +30,7 @@ class Pace:
             from tqdm.auto import tqdm
 
             self._bar = tqdm(
-                total=path_steps,
+                total=n_paths * n_steps,
                 unit=" path-steps",
                 unit_scale=True,
                 delay=0 if progress else _BAR_DELAY_SECONDS,

@@ -22,7 +22,7 @@ _MOST_FULLY_UNROLLED = 4  # With more components, a full block takes a minute to
 _NOISE_BUFFER_ELEMENTS = 2**16
 _BUFFERED_BLOCKS = 8, 1024  # The shortest and the longest.
 _BUFFERED_OVERHEAD = 2.0  # What a block costs beyond its steps, in steps.
-_ROW_BUFFER_BYTES = 2**18, 2**23  # The least and the most.
+_ROW_BUFFER_BYTES = 2**18, 2**22  # The least and the most.
 
 
 class _Platform(NamedTuple):
@@ -44,7 +44,8 @@ class Plan:
     stride: int | None  # Steps between the ticks at which recorders may look, if any do.
     dense: bool  # A block holds whole strides, rather than a stride whole blocks.
     ragged: bool  # Some steps of a block may be discarded, and the run's last may be short.
-    capacities: tuple[int, ...]  # Rows in each recorder's buffer.
+    capacities: tuple[int, ...]  # Rows that each recorder's buffer can keep.
+    spare_rows: int  # Further rows in each buffer, which may be overwritten.
 
 
 def make_plan(task: Task, clock: Clock, *, on_cpu: bool, streaming: bool) -> Plan:
@@ -77,16 +78,18 @@ def make_plan(task: Task, clock: Clock, *, on_cpu: bool, streaming: bool) -> Pla
     else:
         block = _cheapest_block(stride, longest, overhead)
 
+    ticks = block // stride if dense and stride else 1
+
     def capacity(probe: Probe) -> int:
         n_rows = len(Times(clock, probe.every))
         if not streaming:
             return n_rows
-        rows_of_a_round = block // (stride or block) + 2
         # Coarse in the number of rows, so that most changes of t_end need no compilation.
         few, many = (size // max(bytes_of(probe.shapes.rows), 1) for size in _ROW_BUFFER_BYTES)
-        return max(rows_of_a_round, few, min(many, 1 << (n_rows + rows_of_a_round).bit_length()))
+        return max(ticks + 1, few, min(many, 1 << n_rows.bit_length()))
 
-    return Plan(block, inline, split, stride, dense, ragged, tuple(map(capacity, task.probes)))
+    capacities = tuple(map(capacity, task.probes))
+    return Plan(block, inline, split, stride, dense, ragged, capacities, ticks if streaming else 0)
 
 
 def overhang(stride: int) -> int:

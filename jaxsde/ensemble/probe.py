@@ -45,10 +45,8 @@ class Probe:
             jax.tree.map(lambda a: jnp.zeros((capacity, *a.shape), a.dtype).at[0].set(a), row),
         )
 
-    def observe(
-        self, record: Record, ticks: Ticks, due: Array, slots: Array, sparse: bool
-    ) -> Record:
-        """Update at the ticks that are due, and write their rows to their slots.
+    def observe(self, state: Any, ticks: Ticks, due: Array, *, sparse: bool) -> Record:
+        """Update at the ticks that are due. There is a row for each tick, due or not.
 
         With `sparse`, most ticks may not be due, so it pays to branch around them.
         """
@@ -63,18 +61,9 @@ class Probe:
             new_state, row = self.update(state, t, x)
             return jax.tree.map(lambda a, b: jnp.where(is_due, a, b), new_state, state), row
 
-        if sparse or jax.tree.leaves(record.state):
-            state, rows = lax.scan(visit, record.state, (due, ticks))
-        else:
-            state, rows = jax.vmap(self.update)(record.state, *ticks)
-
-        def write(buffer: Array, new: Array) -> Array:
-            beyond = len(buffer) + jnp.arange(len(slots), dtype=slots.dtype)
-            return buffer.at[jnp.where(due, slots, beyond)].set(
-                new, mode="drop", unique_indices=True
-            )
-
-        return Record(state, jax.tree.map(write, record.rows, rows))
+        if sparse or jax.tree.leaves(state):
+            return Record(*lax.scan(visit, state, (due, ticks)))
+        return Record(*jax.vmap(self.update)(state, *ticks))
 
     def end(self, record: Record, t: Array, x: Array) -> Record:
         """Make the one update of a recorder that looks only at the end. Leave out other rows."""
