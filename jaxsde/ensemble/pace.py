@@ -13,8 +13,9 @@ _BAR_DELAY_SECONDS = 1.0
 
 
 class Pace:
-    """Shared by the threads of a run. Compiled code cannot be interrupted, so it runs in segments
-    that are sized, from the time that earlier ones took, to last a moment each.
+    """Sizes a run's segments from the time that earlier ones took. Its threads share it.
+
+    Compiled code cannot be interrupted, so each segment must last only a moment.
     """
 
     def __init__(self, n_paths: int, n_steps: int, width: int, progress: bool | None) -> None:

@@ -1,4 +1,4 @@
-"""A recorder as the time loop holds it: traced, checked, and writing into a buffer of rows."""
+"""A recorder as the time loop holds it: traced for one size of tile, and checked."""
 
 import dataclasses
 from collections.abc import Hashable
