@@ -31,13 +31,13 @@ class Clock:
         if steps > MOST_STEPS:
             raise ValueError(f"{steps:.3g} steps are past the limit of 2**48. Raise dt.")
         # A remainder that rounding explains, in float32 or at a late t0, is not a further step.
-        rounding = 2.0**-22 * steps + 2 * math.ulp(max(abs(t0), abs(t_end))) / dt
+        rounding = 2.0**-22 * steps + 2 * _spacing(t0, t_end) / dt
         return cls(t0, t_end, dt, max(1, math.ceil(steps - min(rounding, 0.1))))
 
     @property
     def last_dt(self) -> float:
         last = (self.t_end - self.t0) - (self.n_steps - 1) * self.dt
-        rounding = 2 * math.ulp(max(abs(self.t0), abs(self.t_end)))
+        rounding = 2 * _spacing(self.t0, self.t_end)
         return self.dt if abs(last - self.dt) <= rounding else last
 
     def time(self, steps: Any) -> Any:
@@ -47,8 +47,7 @@ class Clock:
 
     def fits_float32(self, *, uses_time: bool) -> bool:
         """Whether float32 can hold a step and, if `t` is used, tell one from the next."""
-        latest = max(abs(self.t0), abs(self.t_end))
-        spacing = math.ulp(latest) * 2**29  # float64 has 29 more bits than float32.
+        spacing = _spacing(self.t0, self.t_end) * 2**29  # float64 has 29 more bits than float32.
         return 1e-30 < self.dt < 1e30 and (spacing <= self.dt or not uses_time)
 
 
@@ -81,6 +80,11 @@ class Times:
     @property
     def t(self) -> np.ndarray:
         return self.clock.time(self.steps)
+
+
+def _spacing(t0: float, t_end: float) -> float:
+    """The widest gap between neighbouring float64 times of a run."""
+    return math.ulp(max(abs(t0), abs(t_end)))
 
 
 def _number(name: str, value: Any) -> float:

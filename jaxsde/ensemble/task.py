@@ -17,7 +17,7 @@ from jaxsde.ensemble.schemes import Scheme, Terms
 from jaxsde.ensemble.starts import Start
 from jaxsde.ensemble.state import Rows
 from jaxsde.model.noise_forms import Shape, brownian_shape
-from jaxsde.model.per_path import PerPath, map_per_path, path_axes
+from jaxsde.model.per_path import PerPath, map_per_path, path_axes, unmarked
 from jaxsde.numerics.componentwise import Components, componentwise
 from jaxsde.numerics.inspection import widest_value
 from jaxsde.numerics.tracing import Traced
@@ -98,7 +98,7 @@ class Task:
             arguments = _shaped(x, self.state_shape), _shaped(dw, self.brownian_shape)
             return componentwise(terms, *arguments) if isinstance(x, list) else terms(*arguments)
 
-        params = map_per_path(lambda values: values, self.params)
+        params = unmarked(self.params)
         in_axes = -1, -1, path_axes(self.params)
         return jax.vmap(one_path, in_axes, out_axes=-1)(x, dw, params)
 

@@ -32,6 +32,11 @@ def map_per_path(function: Callable[[Any], Any], tree: Any) -> Any:
     )
 
 
+def unmarked(tree: Any) -> Any:
+    """Replace each `PerPath` in a pytree by its values."""
+    return map_per_path(lambda values: values, tree)
+
+
 def per_path_arrays(tree: Any) -> list[Any]:
     """All arrays in a pytree that stand inside a `PerPath`."""
     return jax.tree.leaves(list(filter(is_per_path, jax.tree.leaves(tree, is_leaf=is_per_path))))

@@ -19,14 +19,11 @@ ELEMENTWISE = frozenset(
 def dependence(function: Callable[[Array], Any], x: Array) -> Literal["none", "own", "any"]:
     """Which elements of `x` an element of the result can depend on. In doubt it says "any"."""
     jaxpr = jax.make_jaxpr(lambda x: function(x))(x).jaxpr
-    reached, mixed = set(jaxpr.invars), False
-    for eqn in jaxpr.eqns:
-        if _touches(reached, eqn.invars):
-            reached.update(eqn.outvars)
-            mixed = mixed or not _is_elementwise(eqn)
+    reached = _computed_from(jaxpr.invars, jaxpr)
     if not _touches(reached, jaxpr.outvars):
         return "none"
-    return "any" if mixed else "own"
+    readers = (eqn for eqn in jaxpr.eqns if _touches(reached, eqn.invars))
+    return "own" if all(map(_is_elementwise, readers)) else "any"
 
 
 def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
@@ -39,10 +36,7 @@ def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
 
 def widest_value(jaxpr: core.Jaxpr, inputs: list[core.Var]) -> int:
     """The number of elements in the largest array that is computed from `inputs`."""
-    reached = set(inputs)
-    for eqn in jaxpr.eqns:
-        if _touches(reached, eqn.invars):
-            reached.update(eqn.outvars)
+    reached = _computed_from(inputs, jaxpr)
     return max(math.prod(getattr(variable.aval, "shape", ())) for variable in reached)
 
 
@@ -63,6 +57,15 @@ def index_out_of_range(jaxpr: core.Jaxpr) -> tuple[int, int] | None:
                 if not -length <= index < length:
                     return int(index), length
     return None
+
+
+def _computed_from(inputs: list[core.Var], jaxpr: core.Jaxpr) -> set[core.Var]:
+    """The inputs, and every variable that depends on one of them."""
+    reached = set(inputs)
+    for eqn in jaxpr.eqns:
+        if _touches(reached, eqn.invars):
+            reached.update(eqn.outvars)
+    return reached
 
 
 def _touches(variables: set[core.Var], atoms: list[Any]) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxsde.model.per_path import map_per_path
+from jaxsde.model.per_path import unmarked
 from jaxsde.model.sde import SDE
 
 
@@ -23,7 +23,7 @@ def exact(method: Callable[..., Any]) -> Callable[..., np.ndarray]:
 
 def parameters(model: SDE, *names: str) -> list[np.ndarray]:
     """Parameters as float64 arrays. One that differs between paths gives a result for each."""
-    return [_floats(map_per_path(lambda values: values, model.params[name])) for name in names]
+    return [_floats(unmarked(model.params[name])) for name in names]
 
 
 def _floats(value: ArrayLike) -> np.ndarray:
