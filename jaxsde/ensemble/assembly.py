@@ -1,6 +1,5 @@
 """Results that arrive in pieces, from tiles of paths and segments of time."""
 
-import math
 import threading
 from typing import Any
 
@@ -9,8 +8,7 @@ import numpy as np
 
 from jaxsde.ensemble.clock import Times
 from jaxsde.ensemble.recorders.protocol import Record
-
-_ALIGNMENT = 64  # At this alignment JAX on the CPU takes over a NumPy array without a copy.
+from jaxsde.numerics.arrays import aligned_empty
 
 
 class Assembly:
@@ -41,11 +39,7 @@ class Assembly:
             whole[target] = np.asarray(leaf)[source]
 
     def _allocate(self, piece: jax.Array) -> np.ndarray:
-        shape = self._extent + piece.shape[len(self._extent) :]
-        size = math.prod(shape) * piece.dtype.itemsize
-        raw = np.empty(size + _ALIGNMENT, np.uint8)
-        offset = -raw.ctypes.data % _ALIGNMENT
-        return raw[offset : offset + size].view(piece.dtype).reshape(shape)
+        return aligned_empty(self._extent + piece.shape[len(self._extent) :], piece.dtype)
 
 
 class RecordAssembly:

@@ -6,7 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxsde.numerics.arrays import is_traced, namespace
+from jaxsde.numerics.arguments import finite_number, positive_number
+from jaxsde.numerics.arrays import namespace
 
 MOST_STEPS = 2**48  # The noise's counter has room for this many.
 
@@ -22,9 +23,8 @@ class Clock:
 
     @classmethod
     def between(cls, t0: Any, t_end: Any, dt: Any) -> Self:
-        t0, t_end, dt = _number("t0", t0), _number("t_end", t_end), _number("dt", dt)
-        if dt <= 0:
-            raise ValueError(f"dt must be positive, not {dt}.")
+        t0, t_end = finite_number("t0", t0), finite_number("t_end", t_end)
+        dt = positive_number("dt", dt)
         if t_end <= t0:
             raise ValueError(f"t_end ({t_end}) must be later than t0 ({t0}).")
         steps = (t_end - t0) / dt
@@ -85,15 +85,3 @@ class Times:
 def _spacing(t0: float, t_end: float) -> float:
     """The widest gap between neighbouring float64 times of a run."""
     return math.ulp(max(abs(t0), abs(t_end)))
-
-
-def _number(name: str, value: Any) -> float:
-    if is_traced(value):
-        raise ValueError(
-            f"{name} sets the number of steps, so it cannot be traced by jit, vmap or grad. "
-            "Pass a Python number, or mark it with static_argnames."
-        )
-    array = np.asarray(value)
-    if array.shape or array.dtype.kind not in "iuf" or not np.isfinite(array):
-        raise ValueError(f"{name} must be one finite number, not {value!r}.")
-    return float(array)

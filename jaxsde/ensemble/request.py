@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,6 +18,7 @@ from jaxsde.ensemble.task import Task, Timing
 from jaxsde.model.noise_forms import Shape, brownian_shape
 from jaxsde.model.per_path import PerPath, map_per_path, per_path_arrays
 from jaxsde.model.sde import SDE
+from jaxsde.numerics.arguments import whole_number
 from jaxsde.numerics.arrays import is_floating, namespace
 from jaxsde.numerics.index import WideIndex
 from jaxsde.numerics.inspection import index_out_of_range
@@ -27,18 +27,6 @@ from jaxsde.numerics.philox import round_keys
 from jaxsde.numerics.tracing import Traced, trace
 
 _MOST_PATHS_IN_ONE_CALL = 2**31 - 1
-
-
-def _whole_number(name: str, value: Any, least: int, most: int) -> int:
-    """Accepts 1e6 as well as 10**6."""
-    if isinstance(value, jax.core.Tracer):
-        raise ValueError(f"{name} cannot be traced by jit, vmap or grad. Pass a Python integer.")
-    if isinstance(value, jax.Array | np.ndarray) and value.shape == ():
-        value = value.item()
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not (is_number and value % 1 == 0 and least <= value <= most):
-        raise ValueError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
-    return int(value)
 
 
 def read_recorders(record: Any) -> dict[str, Recorder]:
@@ -59,7 +47,7 @@ def read_recorders(record: Any) -> dict[str, Recorder]:
 def count_paths(n_paths: Any, model: SDE, x0: Any) -> int | None:
     """The number of paths that `n_paths` and all `PerPath` values agree on, if any is given."""
     if n_paths is not None:
-        n_paths = _whole_number("n_paths", n_paths, 1, _MOST_PATHS_IN_ONE_CALL)
+        n_paths = whole_number("n_paths", n_paths, 1, _MOST_PATHS_IN_ONE_CALL)
     marked = {name: per_path_arrays(value) for name, value in model.params.items()}
     shapes = [(name, np.shape(array)) for name, arrays in marked.items() for array in arrays]
     if isinstance(x0, PerPath):
@@ -105,7 +93,7 @@ class Request:
     def task(self, *, force_float64: bool) -> Task:
         """The task of all paths, as yet without recorders."""
         count = self.n_paths or 1
-        first = WideIndex.of(_whole_number("first_path", self.first_path, 0, MOST_PATHS - count))
+        first = WideIndex.of(whole_number("first_path", self.first_path, 0, MOST_PATHS - count))
         generated = None
         if self.key is not None:
             generated = GeneratedNoise(round_keys(key_words(self.key)), first, count)

@@ -15,15 +15,8 @@ from jaxsde.ensemble.plan import make_plan
 from jaxsde.ensemble.segments import Trips, next_segment
 from jaxsde.ensemble.task import Task
 from jaxsde.ensemble.tiles import Tile
+from jaxsde.numerics.compiling import outermost_jit
 
-# Only an outermost jit takes compiler options, so transformed runs go without them.
-_CPU_OPTIONS: dict[str, Any] = {
-    "xla_cpu_prefer_vector_width": 512,  # For AVX-512.
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # The tiles already fill the cores.
-}
-if jax.__version_info__ < (0, 11, 2):
-    # Sums that XLA hands to YNNPACK can come back wrong (jax-ml/jax#39103 is one such case).
-    _CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
 _SMALL_BYTES = 2**12
 
 
@@ -35,7 +28,7 @@ class _Kernels(NamedTuple):
 
 @cache
 def _kernels(on_cpu: bool) -> _Kernels:
-    jit = partial(jax.jit, compiler_options=_CPU_OPTIONS if on_cpu else None)
+    jit = partial(outermost_jit, on_cpu=on_cpu)
     return _Kernels(
         jit(loop.begin, static_argnames="plan"),
         jit(loop.advance, static_argnames=("plan", "trips"), donate_argnames="carry"),

@@ -1,5 +1,6 @@
 """Small functions that serve NumPy and JAX arrays alike."""
 
+import math
 from types import ModuleType
 from typing import Any
 
@@ -8,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 AnyArray = jax.Array | np.ndarray
+
+_ALIGNMENT = 64
 
 
 def namespace(*arrays: Any) -> ModuleType:
@@ -48,6 +51,14 @@ def clipped_sqrt(x: Any) -> Any:
     xp = namespace(x)
     clipped = x <= 0
     return xp.where(clipped, 0, xp.sqrt(xp.where(clipped, 1, x)))
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """`np.empty` at an address from which JAX on the CPU takes it over without a copy."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    offset = -raw.ctypes.data % _ALIGNMENT
+    return raw[offset : offset + size].view(dtype).reshape(shape)
 
 
 def bytes_of(tree: Any) -> int:

@@ -1,7 +1,6 @@
 """The recorder of distributions."""
 
 import dataclasses
-import numbers
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -16,11 +15,10 @@ from jaxsde.ensemble.clock import Times
 from jaxsde.ensemble.recorders.protocol import Record, Statistic, TimedResult, check_every
 from jaxsde.ensemble.recorders.summary import summary
 from jaxsde.numerics.arrays import AnyArray, namespace
+from jaxsde.numerics.binning import is_even, rank, read_edges, rounded_up
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_MOST_BINS = 10**7
 
 
 @jax.tree_util.register_dataclass
@@ -53,16 +51,16 @@ class HistogramResult(TimedResult):
         if not ((q >= 0) & (q <= 1)).all():
             raise ValueError(f"Quantiles lie between 0 and 1, and {q} does not.")
         xp = namespace(self.counts)
-        rank = self._total[..., None] * q.ravel() - self.below[..., None]
+        wanted = self._total[..., None] * q.ravel() - self.below[..., None]
         cumulative = xp.cumsum(self.counts, axis=-1)
-        # The first bin that is not empty and reaches the rank.
-        short = (cumulative[..., None, :] < rank[..., None]) | (cumulative[..., None, :] == 0)
+        # The first bin that is not empty and reaches the wanted count.
+        short = (cumulative[..., None, :] < wanted[..., None]) | (cumulative[..., None, :] == 0)
         index = xp.minimum(short.sum(axis=-1), len(self._edges) - 2)
         count = xp.take_along_axis(self.counts, index, axis=-1)
-        excess = xp.take_along_axis(cumulative, index, axis=-1) - rank
+        excess = xp.take_along_axis(cumulative, index, axis=-1) - wanted
         edges = xp.asarray(self.edges)
         value = edges[index + 1] - excess / xp.maximum(count, 1) * xp.diff(edges)[index]
-        inside = (rank >= 0) & (excess >= 0) & (count > 0)
+        inside = (wanted >= 0) & (excess >= 0) & (count > 0)
         return xp.where(inside, value, np.nan).reshape(self.below.shape + q.shape)
 
     @property
@@ -103,30 +101,19 @@ class Histogram(Statistic):
 
     def __post_init__(self) -> None:
         check_every(self.every)
-        edges = self.edges
-        if edges.ndim != 1 or len(edges) < 2 or not np.isfinite(edges).all():
-            raise ValueError("A Histogram needs two or more finite edges.")
-        if not (np.diff(edges) > 0).all():
-            raise ValueError("The edges of a Histogram must increase.")
+        if not np.isfinite(self.edges).all():
+            raise ValueError("A Histogram needs finite edges.")
 
     @cached_property
     def edges(self) -> np.ndarray:
-        if not isinstance(self.bins, numbers.Integral):
-            if self.range is not None:
-                raise ValueError("With `range`, the bins of a Histogram must be a whole number.")
-            return np.array(self.bins, float)
-        if self.range is None or np.shape(self.range) != (2,):
-            raise ValueError("Give the Histogram range=(low, high), or its edges as `bins`.")
-        if not 1 <= int(self.bins) <= _MOST_BINS:
-            raise ValueError(f"A Histogram has 1 to {_MOST_BINS:,} bins, not {self.bins}.")
-        return np.linspace(*self.range, int(self.bins) + 1)
+        return read_edges(self.bins, self.range)
 
     def update(self, state: None, t: Array, x: Array) -> tuple[None, Array]:
         thresholds = self._thresholds(x.dtype)
         n_slots = len(thresholds) + 2  # Below, the bins, above, failed.
 
         def count(values: Array) -> Array:
-            slot = _rank(values, thresholds)
+            slot = rank(values, thresholds, even=is_even(thresholds))
             slot = jnp.where(jnp.isnan(values), n_slots - 1, slot)
             return jnp.zeros(n_slots, jnp.int32).at[slot].add(1, mode="promise_in_bounds")
 
@@ -143,20 +130,4 @@ class Histogram(Statistic):
 
     def _thresholds(self, dtype: Any) -> np.ndarray:
         """The least numbers of the state's dtype that lie in each bin, and above the last."""
-        rounded = self.edges.astype(dtype)
-        too_low = np.append(rounded[:-1] < self.edges[:-1], rounded[-1] <= self.edges[-1])
-        return np.where(too_low, np.nextafter(rounded, np.inf), rounded)
-
-
-def _rank(values: Array, thresholds: np.ndarray) -> Array:
-    """How many of the thresholds each value has reached."""
-    low, n_bins = thresholds[0], len(thresholds) - 1
-    with np.errstate(all="ignore"):
-        scale = n_bins / (thresholds[-1] - low)
-        is_even = np.abs((thresholds - low) * scale - np.arange(n_bins + 1)).max() < 0.25
-    if not is_even:
-        return jnp.searchsorted(thresholds, values, side="right")
-    # Arithmetic finds the nearest threshold, and one comparison settles the side exactly.
-    nearest = jnp.clip((values - low) * scale + 0.5, 0, n_bins).astype(jnp.int32)
-    threshold = jnp.asarray(thresholds).at[nearest].get(mode="promise_in_bounds")
-    return nearest + (values >= threshold).astype(jnp.int32)
+        return rounded_up(np.append(self.edges[:-1], np.nextafter(self.edges[-1], np.inf)), dtype)

@@ -1,0 +1,29 @@
+"""Tables of numbers as text."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+
+def table(columns: Mapping[str, Any], *, rows_at_each_end: int, digits: int = 6) -> str:
+    """Right-aligned columns under their names. A long table shows only its first and last rows."""
+
+    def cells(row: int) -> list[str]:
+        return [_cell(np.asarray(column[row]), digits) for column in columns.values()]
+
+    n_rows = len(next(iter(columns.values())))
+    if n_rows > 2 * rows_at_each_end:
+        head, tail = range(rows_at_each_end), range(-rows_at_each_end, 0)
+        body = [*map(cells, head), ["..."] * len(columns), *map(cells, tail)]
+    else:
+        body = [cells(row) for row in range(n_rows)]
+    lines = [list(columns), *body]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.rjust, line, widths)) for line in lines)
+
+
+def _cell(value: np.ndarray, digits: int) -> str:
+    flat = value.ravel() if value.ndim else value
+    formatter: Any = {"float_kind": lambda number: f"{number:.{digits}g}", "int_kind": str}
+    return np.array2string(flat, 200, threshold=4, edgeitems=2, formatter=formatter)

@@ -1,0 +1,19 @@
+"""How the library's own outermost programs are compiled."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+_CPU_OPTIONS: dict[str, Any] = {
+    "xla_cpu_prefer_vector_width": 512,  # For AVX-512.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # Our threads already fill the cores.
+}
+if jax.__version_info__ < (0, 11, 2):
+    # Sums that XLA hands to YNNPACK can come back wrong (jax-ml/jax#39103 is one such case).
+    _CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+
+
+def outermost_jit(function: Callable[..., Any], *, on_cpu: bool, **options: Any) -> Any:
+    """`jax.jit` with compiler options, which JAX refuses under a caller's transformation."""
+    return jax.jit(function, compiler_options=_CPU_OPTIONS if on_cpu else None, **options)
