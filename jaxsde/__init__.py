@@ -10,6 +10,9 @@ from jaxsde.ensemble.simulate import simulate
 from jaxsde.model import catalog
 from jaxsde.model.per_path import PerPath
 from jaxsde.model.sde import SDE
+from jaxsde.moments.accumulator import KramersMoyal
+from jaxsde.moments.checks import SlowSamplingWarning
+from jaxsde.moments.estimator import kramers_moyal
 
 __version__ = "0.1.0"
 
@@ -19,13 +22,16 @@ __all__ = [
     "FailedPathsWarning",
     "Final",
     "Histogram",
+    "KramersMoyal",
     "Moments",
     "Paths",
     "PerPath",
     "Record",
     "Recorder",
     "Run",
+    "SlowSamplingWarning",
     "Statistic",
     "catalog",
+    "kramers_moyal",
     "simulate",
 ]

@@ -6,11 +6,16 @@ from typing import Any
 import numpy as np
 
 
-def table(columns: Mapping[str, Any], *, rows_at_each_end: int, digits: int = 6) -> str:
+def table(
+    columns: Mapping[str, Any], *, rows_at_each_end: int, digits: Mapping[str, int] | None = None
+) -> str:
     """Right-aligned columns under their names. A long table shows only its first and last rows."""
 
     def cells(row: int) -> list[str]:
-        return [_cell(np.asarray(column[row]), digits) for column in columns.values()]
+        return [
+            _cell(np.asarray(column[row]), digits[name] if digits else 6)
+            for name, column in columns.items()
+        ]
 
     n_rows = len(next(iter(columns.values())))
     if n_rows > 2 * rows_at_each_end:

@@ -65,6 +65,21 @@ class Times:
     def __len__(self) -> int:
         return 1 if self.every is None else 1 - (-self.clock.n_steps // self.every)
 
+    @property
+    def t0(self) -> float:
+        return self.clock.t0
+
+    @property
+    def interval(self) -> float:
+        return (self.every or self.clock.n_steps) * self.clock.dt
+
+    @property
+    def n_regular(self) -> int:
+        """How many of these times are `interval` apart. A shorter last interval is left out."""
+        clock = self.clock
+        whole_steps = clock.n_steps - (abs(clock.last_dt - clock.dt) > 1e-6 * clock.dt)
+        return 1 if self.every is None else 1 + whole_steps // self.every
+
     def count_until(self, step: int) -> int:
         """How many of these times have come once `step` steps are done."""
         if step == self.clock.n_steps:

@@ -13,7 +13,10 @@ from jaxsde.ensemble.recorders.moments import Moments
 from jaxsde.ensemble.recorders.paths import Final, Paths
 from jaxsde.ensemble.recorders.protocol import Record, Recorder, Statistic
 from jaxsde.model.advice import ExplainedError, explained_errors
+from jaxsde.numerics.arrays import bytes_of
 from jaxsde.numerics.tracing import Traced, trace
+
+_LARGE_STATE = 8  # Times the paths' own.
 
 
 class Ticks(NamedTuple):
@@ -50,6 +53,9 @@ class Probe:
 
         With `sparse`, most ticks may not be due, so it pays to branch around them.
         """
+
+        # A select would pass over the whole state at each tick.
+        sparse = sparse or bytes_of(state) > _LARGE_STATE * bytes_of(ticks.x[0])
 
         def skip(state: Any, t: Array, x: Array) -> tuple[Any, Any]:
             return state, jax.tree.map(jnp.zeros_like, self.shapes.rows)

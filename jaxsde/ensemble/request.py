@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxsde.ensemble.clock import Clock
 from jaxsde.ensemble.noise import MOST_PATHS, GeneratedNoise, NoiseSource, SuppliedNoise, key_words
+from jaxsde.ensemble.recorders.kramers_moyal import KramersMoyalRecorder
 from jaxsde.ensemble.recorders.protocol import Recorder, check_every
 from jaxsde.ensemble.run import UNNAMED
 from jaxsde.ensemble.schemes import Scheme
@@ -18,6 +19,7 @@ from jaxsde.ensemble.task import Task, Timing
 from jaxsde.model.noise_forms import Shape, brownian_shape
 from jaxsde.model.per_path import PerPath, map_per_path, per_path_arrays
 from jaxsde.model.sde import SDE
+from jaxsde.moments.accumulator import KramersMoyal
 from jaxsde.numerics.arguments import whole_number
 from jaxsde.numerics.arrays import is_floating, namespace
 from jaxsde.numerics.index import WideIndex
@@ -29,9 +31,11 @@ from jaxsde.numerics.tracing import Traced, trace
 _MOST_PATHS_IN_ONE_CALL = 2**31 - 1
 
 
-def read_recorders(record: Any) -> dict[str, Recorder]:
+def read_recorders(record: Any, clock: Clock, n_paths: int) -> dict[str, Recorder]:
     recorders = dict(record) if isinstance(record, Mapping) else {UNNAMED: record}
     for name, recorder in recorders.items():
+        if isinstance(recorder, KramersMoyal):
+            recorder = recorders[name] = KramersMoyalRecorder(recorder, clock, n_paths)
         is_recorder = isinstance(recorder, Recorder) and hasattr(recorder, "every")
         if isinstance(recorder, type) or not is_recorder:
             raise ValueError(
@@ -86,9 +90,9 @@ class Request:
     scheme: Scheme
     recorders: tuple[Recorder, ...]
 
-    @property
-    def uses_time(self) -> bool:
-        return any(getattr(each, "uses_time", False) for each in (self.model, *self.recorders))
+    def declares(self, flag: str) -> bool:
+        """Whether the model or a recorder sets an optional attribute."""
+        return any(getattr(each, flag, False) for each in (self.model, *self.recorders))
 
     def task(self, *, force_float64: bool) -> Task:
         """The task of all paths, as yet without recorders."""

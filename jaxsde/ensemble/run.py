@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxsde.ensemble.clock import Clock
+from jaxsde.ensemble.clock import Clock, Times
 from jaxsde.ensemble.recorders.paths import PathsResult
 from jaxsde.model.advice import suggestion
 from jaxsde.numerics.arrays import AnyArray, is_traced
@@ -52,6 +52,11 @@ class Run:
     def t(self) -> np.ndarray:
         """The times of the stored paths, always as NumPy float64."""
         return self._paths.t
+
+    @property
+    def times(self) -> Times:
+        """When the paths were stored, in steps."""
+        return self._paths.times
 
     @property
     def x(self) -> Array:

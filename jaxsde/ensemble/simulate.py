@@ -22,6 +22,7 @@ from jaxsde.ensemble.tiles import Tiling
 from jaxsde.ensemble.transformed import run_transformed
 from jaxsde.model.per_path import PerPath
 from jaxsde.model.sde import SDE
+from jaxsde.moments.accumulator import KramersMoyal
 from jaxsde.numerics.arrays import is_staging, is_traced, narrowed
 
 _EVERY_STEP = Paths()
@@ -36,7 +37,7 @@ def simulate(
     n_paths: int | None = None,
     key: int | Array | None = None,
     t0: float = 0.0,
-    record: Recorder | Mapping[str, Recorder] = _EVERY_STEP,
+    record: Recorder | KramersMoyal | Mapping[str, Recorder | KramersMoyal] = _EVERY_STEP,
     scheme: str = "euler",
     increments: ArrayLike | None = None,
     first_path: int = 0,
@@ -70,12 +71,13 @@ def simulate(
     """
     if not isinstance(model, SDE):
         raise ValueError(f"The model must be an SDE, as in SDE(drift, noise), not {model!r}.")
-    recorders = read_recorders(record)
+    clock, n_paths = Clock.between(t0, t_end, dt), count_paths(n_paths, model, x0)
+    recorders = read_recorders(record, clock, n_paths or 1)
     request = Request(
         model=model,
         x0=x0,
-        clock=Clock.between(t0, t_end, dt),
-        n_paths=count_paths(n_paths, model, x0),
+        clock=clock,
+        n_paths=n_paths,
         first_path=first_path,
         key=key,
         increments=increments,
@@ -83,7 +85,7 @@ def simulate(
         recorders=tuple(recorders.values()),
     )
     outcome = _run(request, devices, progress)
-    return make_run(outcome, recorders, request.clock, has_path_axis=request.n_paths is not None)
+    return make_run(outcome, recorders, clock, has_path_axis=n_paths is not None)
 
 
 def _run(
@@ -95,19 +97,23 @@ def _run(
 ) -> Outcome:
     clock, recorders = request.clock, request.recorders
     task = request.task(force_float64=force_float64)
-    tiling = Tiling.of(task, recorders, clock, read_devices(devices))
-    check_memory(tiling, recorders, clock)
-    is_transformed = is_staging() or is_traced((task, tiling.probes))
-
-    if task.dtype == np.float32 and not clock.fits_float32(uses_time=request.uses_time):
-        if is_transformed:
-            raise ValueError(
-                f"float32 cannot resolve steps of {clock.dt:g} between t = {clock.t0:g} and "
-                f"{clock.t_end:g}. Under jit, vmap or grad, set jax_enable_x64 and pass a float64 "
-                "x0, or choose the origin and unit of time to suit the run."
-            )
+    is_transformed = is_staging() or is_traced(task)
+    fits = task.dtype != np.float32 or clock.fits_float32(uses_time=request.declares("uses_time"))
+    wants_float64 = not fits or (task.dtype == np.float32 and request.declares("needs_float64"))
+    if wants_float64 and not is_transformed:
         with jax.enable_x64(True):
             return narrowed(_run(request, devices, progress, force_float64=True))
+
+    tiling = Tiling.of(task, recorders, clock, read_devices(devices))
+    check_memory(tiling, recorders, clock)
+    is_transformed = is_transformed or is_traced(tiling.probes)
+    # `force_float64` is then set only if a recorder alone holds what is traced.
+    if is_transformed and (force_float64 or not fits):
+        raise ValueError(
+            f"float32 cannot resolve steps of {clock.dt:g} between t = {clock.t0:g} and "
+            f"{clock.t_end:g}. Under jit, vmap or grad, set jax_enable_x64 and pass a float64 "
+            "x0, or choose the origin and unit of time to suit the run."
+        )
 
     if not is_transformed:
         return run_concrete(tiling, recorders, clock, progress)

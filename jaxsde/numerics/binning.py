@@ -5,9 +5,11 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxsde.numerics.arguments import whole_number
 from jaxsde.numerics.arrays import AnyArray, namespace
+from jaxsde.numerics.compiling import unfused
 
 MOST_BINS = 10**7
 
@@ -60,5 +62,9 @@ def rank(values: AnyArray, thresholds: AnyArray, *, even: bool) -> AnyArray:
         index = np.fmin(np.fmax(place, 0), n_bins).astype(np.intp)
         return index + (values >= thresholds[index])
     nearest = jnp.clip(place, 0, n_bins).astype(jnp.int32)
-    threshold = jnp.asarray(thresholds).at[nearest].get(mode="promise_in_bounds")
+    threshold = unfused(low < thresholds[-1], _look_up, thresholds, nearest)
     return nearest + (values >= threshold).astype(jnp.int32)
+
+
+def _look_up(table: Array, index: Array) -> Array:
+    return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)

@@ -1,9 +1,11 @@
-"""How the library's own outermost programs are compiled."""
+"""Control over how XLA compiles for a CPU."""
 
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+from jax import lax
 
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,  # For AVX-512.
@@ -17,3 +19,18 @@ if jax.__version_info__ < (0, 11, 2):
 def outermost_jit(function: Callable[..., Any], *, on_cpu: bool, **options: Any) -> Any:
     """`jax.jit` with compiler options, which JAX refuses under a caller's transformation."""
     return jax.jit(function, compiler_options=_CPU_OPTIONS if on_cpu else None, **options)
+
+
+def unfused(true: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function so that a CPU holds its arguments and results in memory.
+
+    XLA would otherwise fuse it into loops that then fail to vectorize. It drops optimization
+    barriers too early, but cannot see through a branch on `true`, if that is computed.
+    """
+    function = jax.jit(function)  # So that it is traced once.
+    shapes = jax.eval_shape(function, *arguments)
+
+    def branch(*arguments: Any) -> Any:
+        return lax.cond(true, function, lambda *_: jax.tree.map(jnp.zeros_like, shapes), *arguments)
+
+    return lax.platform_dependent(*arguments, cpu=branch, default=function)

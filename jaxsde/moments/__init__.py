@@ -1,0 +1,1 @@
+"""Drift and noise from the conditional moments of increments."""

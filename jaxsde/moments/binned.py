@@ -1,0 +1,170 @@
+"""From sums to estimates and their errors, in the data's units."""
+
+import dataclasses
+import itertools
+from functools import cached_property
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxsde.moments.extrapolation import regular_extrapolation
+from jaxsde.moments.layout import Layout
+from jaxsde.moments.sums import Sums, column_counts
+from jaxsde.moments.terms import Terms
+from jaxsde.numerics.arrays import AnyArray, clipped_sqrt, namespace
+
+_QUADRATIC_IN_WEIGHTS = {"square", "weight_squared", "weighted_value", "alone", "shared"}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Binned:
+    """The sums with an axis for each axis of bins. All results have their columns last.
+
+    Attributes:
+        is_smoothed: Whether estimates are weighted by the kernel, if the layout has one.
+    """
+
+    table: AnyArray  # (*bins, columns)
+    groups: AnyArray  # (*bins, groups, columns)
+    layout: Layout = dataclasses.field(metadata={"static": True})
+    is_smoothed: bool = dataclasses.field(default=True, metadata={"static": True})
+
+    @classmethod
+    def of(cls, layout: Layout, sums: Sums) -> Self:
+        groups = sums.groups[:, :-2].swapaxes(0, 1)
+        table = sums.table[:-2].reshape(*layout.shape, -1)
+        return cls(table, groups.reshape(*layout.shape, *groups.shape[1:]), layout)
+
+    def __getitem__(self, window: int) -> "Binned":
+        return dataclasses.replace(self, table=self.table[window], groups=self.groups[window])
+
+    @cached_property
+    def raw(self) -> Terms:
+        return split_columns(self.layout, self.table)
+
+    @cached_property
+    def terms(self) -> Terms:
+        has_kernel = self.is_smoothed and self.layout.axes[0].bandwidth is not None
+        return self._smoothed() if has_kernel else self.raw
+
+    @cached_property
+    def scale(self) -> np.ndarray:
+        """From the sums' units to those of a Kramers-Moyal coefficient, for each monomial."""
+        return self.layout.units / (self.layout.factorials * self.layout.dt)
+
+    @cached_property
+    def x(self) -> AnyArray:
+        """The mean position, or the bin's center where it is empty."""
+        axes, weight = self.layout.axes, self.terms.weight
+        origins, units = np.array([(axis.origin, axis.unit) for axis in axes]).T
+        x = origins + units * ratio(self.terms.position, weight)
+        centers = np.meshgrid(*(axis.centers for axis in axes), indexing="ij", copy=False)
+        return namespace(x).where(weight > 0, x, np.stack(centers, axis=-1))
+
+    @property
+    def spread(self) -> AnyArray:
+        """The standard deviation of the positions within each bin."""
+        terms = self.raw
+        mean, square = (
+            ratio(each, terms.weight) for each in (terms.position, terms.position_squared)
+        )
+        return clipped_sqrt(square - mean**2) * np.array([axis.unit for axis in self.layout.axes])
+
+    @property
+    def t(self) -> AnyArray | None:
+        """The mean time in each window."""
+        layout = self.layout
+        if layout.window is None:
+            return None
+        state = tuple(range(-1 - layout.form.components, 0))
+        mean = ratio(self.raw.time.sum(axis=state), self.raw.weight.sum(axis=state))
+        return layout.epoch + layout.dt * (layout.window.origin + layout.window.unit * mean)
+
+    @cached_property
+    def mean(self) -> AnyArray:
+        """In the sums' units, as is `variance`."""
+        return ratio(self.terms.value, self.terms.weight)
+
+    @cached_property
+    def size(self) -> AnyArray:
+        """The number of samples of equal weight that would be as good."""
+        return self.terms.weight * ratio(self.terms.weight, self.terms.weight_squared)
+
+    @cached_property
+    def variance(self) -> AnyArray:
+        """Of `mean`: the scatter of the samples, times a factor for those that share increments."""
+        terms, xp = self.terms, namespace(self.table)
+        mean = xp.where(terms.weight > 0, self.mean, 0)
+        scatter = terms.square - mean * (2 * terms.weighted_value - mean * terms.weight_squared)
+        if self.layout.form.lags > 1:
+            # Higher orders come from jumps, which add up over steps as the first order does.
+            is_second = np.array([len(each) == 2 for each in self.layout.form.monomials], int)
+            overlap = terms.shared / xp.where(terms.alone > 0, terms.alone, 1)
+            scatter = scatter * (1 + 2 * overlap)[..., is_second]
+        unbiased = terms.weight**2 - terms.weight_squared
+        return ratio(xp.maximum(scatter, 0), xp.where(self.size > 1.001, unbiased, 0))
+
+    @cached_property
+    def stderr(self) -> AnyArray:
+        return clipped_sqrt(self.variance) * self.scale
+
+    @property
+    def rates(self) -> AnyArray:
+        """`M / (n! τ)` for each lag: `(*bins, lags, monomials)`."""
+        terms = self.terms
+        powers = terms.lag_power.reshape(*terms.lag_time.shape, -1)
+        return ratio(powers, terms.lag_time[..., None]) * self.scale
+
+    @property
+    def tau(self) -> AnyArray:
+        """The mean length of each lag."""
+        layout, terms = self.layout, self.raw
+        if layout.form.is_regular:
+            return layout.dt * np.arange(1.0, layout.form.lags + 1)
+        bins = tuple(range(terms.lag_time.ndim - 1))
+        return layout.dt * ratio(terms.lag_time.sum(axis=bins), terms.lag_count.sum(axis=bins))
+
+    def _smoothed(self) -> Terms:
+        terms, xp, d = self.raw, namespace(self.table), self.layout.form.components
+        for i, axis in enumerate(self.layout.axes):
+            weights, shifts = axis.kernel()
+
+            def mixed(matrix: np.ndarray, sums: Any, place: int = i - d - 1) -> Any:
+                return xp.moveaxis(xp.moveaxis(sums, place, -1) @ matrix.T, -1, place)
+
+            with jax.default_matmul_precision("highest"):
+                wrapped = mixed(weights * shifts, terms.weight) * np.eye(d)[i]
+                terms = Terms._make(
+                    mixed(weights**2 if name in _QUADRATIC_IN_WEIGHTS else weights, sums)
+                    for name, sums in terms._asdict().items()
+                )
+            terms = terms._replace(position=terms.position + wrapped)
+        return terms
+
+
+def split_columns(layout: Layout, table: AnyArray) -> Terms:
+    """The terms in a table, with those filled in that were left out as repeats."""
+    form, counts = layout.form, column_counts(layout.form)
+    bounds = itertools.pairwise(itertools.accumulate(counts, initial=0))
+    terms = Terms._make(table[..., start:stop] for start, stop in bounds)
+    if not counts.lag_count:
+        terms = terms._replace(
+            weight_squared=terms.weight,
+            weighted_value=terms.value,
+            lag_count=terms.weight,
+            lag_power=terms.value,
+        )
+    if form.is_regular:
+        lag_time = terms.lag_count * np.arange(1.0, form.lags + 1)
+        same = regular_extrapolation(form.lags, form.degree)
+        alone = terms.weight_squared * np.array([same.variance(1), same.variance(2)])
+        terms = terms._replace(alone=alone, lag_time=lag_time)
+    return terms
+
+
+def ratio(a: Any, b: Any) -> Any:
+    """NaN where `b` is not positive, without a warning and without spoiling gradients."""
+    xp = namespace(a, b)
+    return xp.where(b > 0, a / xp.where(b > 0, b, 1), np.nan)

@@ -1,0 +1,77 @@
+"""What the sums show to be wrong with the data, once all have been seen."""
+
+import warnings
+
+import numpy as np
+
+from jaxsde.moments.binned import split_columns
+from jaxsde.moments.extrapolation import decay_from, relative_bias, relative_spread
+from jaxsde.moments.layout import Layout
+from jaxsde.moments.options import lag_beyond_record
+from jaxsde.moments.pilot import constant_series
+from jaxsde.moments.terms import Terms
+
+_MOST_ROUNDING_SHARE = 0.02  # Of the mean squared increment.
+_MOST_BIAS = 0.1  # As `relative_bias` gives it, which errs on the high side.
+_SIGNIFICANT = 4.0  # Standard errors.
+_CALLER = 6  # Frames up to the user's call.
+
+
+class SlowSamplingWarning(UserWarning):
+    """The samples are too far apart, or too noisy, for a limit at τ = 0 to be read off them."""
+
+
+def check_sums(layout: Layout, table: np.ndarray, resolution: float) -> None:
+    form = layout.form
+    inside = split_columns(layout, table[:-2].sum(axis=0))
+    everywhere = split_columns(layout, table[:-1].sum(axis=0))
+    if (count := everywhere.lag_count[0]) < 2:
+        raise ValueError(
+            f"Too few samples: the data hold {count:.0f} increments, and 2 are needed."
+        )
+    if not everywhere.lag_count[-1]:
+        raise lag_beyond_record(form.lags)
+    for i, square in enumerate(form.squares):
+        if everywhere.lag_power[square] == 0:
+            raise constant_series(i, layout.state_shape)
+    if not inside.lag_count[0]:
+        spans = (f"{axis.edges[0]:g} to {axis.edges[-1]:g}" for axis in layout.axes)
+        when = "" if layout.window is None else " and the windows"
+        raise ValueError(f"No sample lies within the bins{when}, which span {', '.join(spans)}.")
+    _check_resolution(layout, inside, resolution)
+    if form.lags > 1 and inside.lag_count[1]:
+        _check_sampling(layout, inside)
+
+
+def _check_resolution(layout: Layout, terms: Terms, resolution: float) -> None:
+    for i, (axis, square) in enumerate(zip(layout.axes, layout.form.squares, strict=True)):
+        size = abs(axis.origin / axis.unit + terms.position[i] / terms.weight[0])
+        rounding = (resolution * size) ** 2 / 12  # Of two samples, with the mean spacing there.
+        if rounding > _MOST_ROUNDING_SHARE * terms.lag_power[square] / terms.lag_count[0] > 0:
+            raise ValueError(
+                f"The values are near {size * axis.unit:g}, where their floating-point type has "
+                f"a spacing of about {resolution * size * axis.unit:.1g}. That is too coarse for "
+                "their increments. Record or simulate them in float64, or about a nearer origin."
+            )
+
+
+def _check_sampling(layout: Layout, terms: Terms) -> None:
+    form, squares = layout.form, layout.form.squares
+    rates = terms.lag_power.reshape(form.lags, -1) / terms.lag_time[:, None]
+    for first, second, square in zip(*rates[:2, squares], terms.square[squares], strict=True):
+        if not (first > 0 and 0 < square < np.inf):
+            continue
+        # One glitch can outweigh all other increments, and then the error is that of one sample.
+        stderr = square**0.5 / (first * terms.weight[0] * relative_spread(form.lags, form.degree))
+        correlation = second / first - 1
+        decay = decay_from(correlation + _SIGNIFICANT * stderr)
+        if decay > 0 and relative_bias(form.lags, form.degree, decay) > _MOST_BIAS:
+            warnings.warn(
+                f"Successive increments have a correlation of {correlation:.2f}, so the limit at "
+                f"τ = 0 from {form.lags} lags at degree {form.degree} is off by more than its "
+                "error bars. The record is sampled too slowly for these lags, or has measurement "
+                "noise. See plot_lags().",
+                SlowSamplingWarning,
+                stacklevel=_CALLER,
+            )
+            return

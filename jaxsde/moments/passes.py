@@ -1,0 +1,125 @@
+"""The pass over a series: in NumPy if it is short, in compiled pieces on threads if it is long."""
+
+from functools import cache, partial, reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsde.moments.layout import Layout
+from jaxsde.moments.sums import (
+    CPU_CHUNK,
+    PIECE,
+    Sums,
+    add_traced,
+    group_cycle,
+    sum_in_chunks,
+    sum_in_numpy,
+    table_shapes,
+)
+from jaxsde.moments.terms import Samples
+from jaxsde.numerics.compiling import outermost_jit
+from jaxsde.numerics.machine import core_count, default_device
+from jaxsde.numerics.precision import map_in_float64, refuse_float32, traced_dtype
+from jaxsde.series.block import Piece
+from jaxsde.series.series import Series
+
+_MOST_IN_NUMPY = 2**14
+_ACCELERATOR_PIECE = 2**22
+_MOST_PIECE = 2**24
+_PIECES_IN_A_TASK = 16  # Short enough for Ctrl-C and for an even load.
+_LEAST_FOR_A_THREAD = 2**16
+_MOST_FLOAT32_COUNT = 2**24
+
+
+class Totals(NamedTuple):
+    sums: Sums
+    n_outliers: int = 0
+
+    def plus(self, other: "Totals") -> "Totals":
+        return Totals(self.sums + other.sums, self.n_outliers + other.n_outliers)
+
+
+def sum_series(layout: Layout, series: Series, count: int, first: int = 0) -> Totals:
+    """Sum the first `count` samples, of which `first` came before in the whole record."""
+    form = layout.form
+    if count <= _MOST_IN_NUMPY:
+        piece = series.piece(0, count + form.halo, timed=form.needs_times)
+        n_outliers = _remove_outliers(layout, piece, count)
+        return Totals(
+            sum_in_numpy(form, layout.all_axes, _samples(layout, piece), first), n_outliers
+        )
+
+    device = default_device()
+    on_cpu = device.platform == "cpu"
+    # Each piece returns a whole table, which must not cost more than its samples do.
+    n_sums = int(np.prod(table_shapes(form, layout.all_axes)[0]))
+    length = max(
+        PIECE if on_cpu else _ACCELERATOR_PIECE, min(1 << n_sums.bit_length(), _MOST_PIECE)
+    )
+    kernel = partial(_kernel(on_cpu), form, chunk=CPU_CHUNK if on_cpu else length)
+    n_threads = max(
+        min(core_count() if on_cpu else 2, count // max(_LEAST_FOR_A_THREAD, n_sums)), 1
+    )
+    task_length = min(-(-count // n_threads), _PIECES_IN_A_TASK * length)
+
+    def sum_piece(axes: Any, buffer: Piece, start: int, stop: int) -> Totals:
+        n = min(length, stop - start)
+        n_outliers = _remove_outliers(layout, series.read(start, buffer.part(0, n + form.halo)), n)
+        number = np.int32((first + start) % group_cycle(form))
+        sums = kernel(axes, _samples(layout, buffer), number, np.int32(n))
+        # This waits for the kernel, which may be reading the buffer in place.
+        return Totals(Sums(np.asarray(sums.table), np.asarray(sums.groups)), n_outliers)
+
+    def sum_task(begin: int) -> Totals:
+        axes, stop = jax.device_put(layout.all_axes), min(begin + task_length, count)
+        buffer = Piece.empty(form.components, length + form.halo, timed=form.needs_times)
+        with np.errstate(all="ignore"):  # What lies past the samples is arbitrary, and not counted.
+            pieces = (sum_piece(axes, buffer, start, stop) for start in range(begin, stop, length))
+            return reduce(Totals.plus, pieces)
+
+    return reduce(
+        Totals.plus, map_in_float64(sum_task, range(0, count, task_length), n_threads, device)
+    )
+
+
+def sum_traced(layout: Layout, series: Series) -> Totals:
+    dtype = traced_dtype()
+    check_count(len(series), dtype)
+    piece = series.traced()
+    samples = jax.tree.map(lambda each: jnp.asarray(each, dtype), _samples(layout, piece))
+    axes = layout.rounded_to(dtype).all_axes
+    zeros = Sums.zeros(layout.form, axes, jnp, dtype)
+    return Totals(_add_traced(zeros, layout.form, axes, samples, 0))
+
+
+def check_count(n_samples: int, dtype: np.dtype) -> None:
+    if dtype == np.float32 and n_samples > _MOST_FLOAT32_COUNT:
+        refuse_float32(f"cannot count {n_samples:,} samples")
+
+
+_add_traced = jax.jit(add_traced, static_argnames="form")
+
+
+@cache
+def _kernel(on_cpu: bool) -> Any:
+    return outermost_jit(sum_in_chunks, on_cpu=on_cpu, static_argnames=("form", "chunk"))
+
+
+def _samples(layout: Layout, piece: Piece) -> Samples:
+    form, dt = layout.form, layout.dt
+    intervals = None if form.is_regular else np.diff(piece.t, append=np.nan) / dt
+    return Samples(piece.x, intervals, (piece.t - layout.epoch) / dt if form.has_windows else None)
+
+
+def _remove_outliers(layout: Layout, piece: Piece, count: int) -> int:
+    """Turn them into gaps, and count those among the first `count` samples."""
+    if layout.fences is None:
+        return 0
+    low, high = layout.fences
+    if not ((np.fmin.reduce(piece.x, 1) < low) | (np.fmax.reduce(piece.x, 1) >= high)).any():
+        return 0
+    is_outlier = ((piece.x < low[:, None]) | (piece.x >= high[:, None])).any(axis=0)
+    piece.x[:, is_outlier] = np.nan
+    return int(is_outlier[:count].sum())

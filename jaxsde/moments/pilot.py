@@ -1,0 +1,171 @@
+"""Choices that are made from a few thousand samples, before the one pass over all of them."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxsde.moments.axis import Axis
+from jaxsde.moments.extrapolation import decay_from, relative_bias, relative_spread
+from jaxsde.moments.sums import PIECE
+from jaxsde.series.series import Series
+
+DEFAULT_LAGS = 4
+_MOST_DEGREE = 5
+_SIZE = 2**13
+_FOR_EACH_QUANTILE, _MOST_FOR_QUANTILES = 2000, 2**20
+_LEAST_VALUES = 256
+_BULK = 0.02  # No more than this share at either end can be outliers.
+_FENCE = 3.0  # An empty stretch this many times the range of the rest sets outliers apart.
+_OUTER_SAMPLES, _OUTER_SHARE = 50, (0.002, 0.05)  # What lies beyond the equal bins, on each side.
+_MOST_BINS = {1: 40, 2: 20, 3: 12}
+_MOST_KERNEL_BINS = {1: 400, 2: 80, 3: 32}
+_BINS_IN_A_BANDWIDTH = 3
+_LEAST_WHOLE, _LEAST_WHOLE_SHARE = 16, 0.1  # Of the samples, those that have all their lags.
+_MOST_SMOOTH_DECAY = 0.1
+
+
+class _Bulk(NamedTuple):
+    values: np.ndarray  # Sorted, and without the outliers.
+    fences: tuple[float, float]
+
+
+class Pilot:
+    def __init__(self, series: Series) -> None:
+        self._series = series
+        self._bulks: dict[int, _Bulk] = {}
+
+    def has_negatives(self, component: int) -> bool:
+        return bool((self._values[component] < 0).any())
+
+    def default_count(
+        self, component: int, span: Sequence[float] | None, bandwidth: float | None
+    ) -> int:
+        d = self._series.components
+        count = int(np.clip(round(self._n_known ** (1 / (d + 2))), 1, _MOST_BINS[d]))
+        if bandwidth is None:
+            return count
+        width = np.ptp(self._bulk(component).values if span is None else span)
+        return int(np.clip(_BINS_IN_A_BANDWIDTH * width / bandwidth, count, _MOST_KERNEL_BINS[d]))
+
+    def edges(
+        self, component: int, count: int, *, quantiles: bool
+    ) -> tuple[np.ndarray, tuple[float, float]]:
+        """Edges that span the bulk of the data, and the fences to which the outer bins reach."""
+        values, fences = self._bulk(component)
+        if quantiles:
+            size = min(max(_FOR_EACH_QUANTILE * count, _SIZE), _MOST_FOR_QUANTILES)
+            values = _bulk_of(self._known(size)[component]).values
+            values = values[(values > fences[0]) & (values < fences[1])]
+            places = np.arange(count + 1) * len(values) // count
+            return np.unique(values[np.minimum(places, len(values) - 1)]), fences
+        least, most = _OUTER_SHARE
+        beyond = int(len(values) * min(max(_OUTER_SAMPLES / self._n_known, least), most))
+        beyond *= bool(values[beyond] < values[-1 - beyond])
+        return np.unique(np.linspace(values[beyond], values[-1 - beyond], count + 1)), fences
+
+    def extrapolation(self, lags: int | None, axes: Sequence[Axis]) -> tuple[int, int]:
+        """The lags and the lowest degree whose bias hides in the error of the whole record."""
+        x = self._series.windows(_SIZE, _MOST_DEGREE + 3)
+        for i, axis in enumerate(axes):
+            if axis.period is None:
+                low, high = self._bulk(i).fences
+                x[i, (x[i] < low) | (x[i] > high)] = np.nan
+        steps = np.array([axis.steps(rows) for axis, rows in zip(axes, x, strict=True)])
+        reaches = np.logical_and.accumulate(~np.isnan(steps).any(axis=0))
+        counts = reaches.sum(axis=1)
+        enough = max(_LEAST_WHOLE, _LEAST_WHOLE_SHARE * counts[0])
+        most_lags = lags or max(int((counts >= enough).sum()), 1)
+        if most_lags == 1:
+            return 1, 0
+        decay = self._decay(steps[:, 0, reaches[1]], steps[:, 1, reaches[1]], axes)
+        n_whole = max(counts[:most_lags][-1] * len(self._series) / x.shape[2], 1)
+        for degree in range(1, min(most_lags - 1, _MOST_DEGREE) + 1):
+            choice = lags or min(max(DEFAULT_LAGS, degree + 2), most_lags), degree
+            if relative_bias(*choice, decay) <= relative_spread(*choice) / math.sqrt(n_whole):
+                break
+        return choice
+
+    def _decay(self, first: np.ndarray, second: np.ndarray, axes: Sequence[Axis]) -> float:
+        """How much of its memory the fastest component loses in an interval."""
+        n, decays = first.shape[1], [0.0]
+        for i, (a, b, axis) in enumerate(zip(first, second, axes, strict=True)):
+            if (power := (a @ a + b @ b) / 2) > 0:
+                decay = decay_from(a @ b / power)
+                decays.append(decay if decay > 0 else min(-decay, _MOST_SMOOTH_DECAY))
+                if axis.period is None:  # A lower bound, which is precise where the above is not.
+                    decays.append(power / n / (2 * np.var(self._bulk(i).values / axis.unit)))
+        # The whole record has smaller errors than the pilot, so allow for what this cannot see.
+        unseen = 1 / math.sqrt(max(n, 1)) if len(self._series) > _SIZE else 0.0
+        # Irregular samples with long intervals get more weight.
+        return (max(decays) + unseen) * (1 if self._series.sampling.is_regular else 1.5)
+
+    @cached_property
+    def _sampled(self) -> np.ndarray:
+        return _without_gaps(self._series.windows(_SIZE, 1)[:, 0])
+
+    @cached_property
+    def _n_known(self) -> float:
+        return max(self._sampled.shape[1] * max(len(self._series) / _SIZE, 1), 1)
+
+    @cached_property
+    def _values(self) -> np.ndarray:
+        return self._known(_SIZE)
+
+    def _known(self, size: int) -> np.ndarray:
+        """Samples that are not gaps, `(components, samples)`."""
+        series = self._series
+        x = self._sampled if size == _SIZE else _without_gaps(series.windows(size, 1)[:, 0])
+        if len(series) > size and (x.shape[1] < _LEAST_VALUES or not np.ptp(x, axis=1).all()):
+            x = self._scanned(size)
+        if x.shape[1] < 2:
+            raise ValueError(f"Too few samples: the data hold {x.shape[1]} that are not gaps.")
+        return x
+
+    def _scanned(self, size: int) -> np.ndarray:
+        """For a record that is nearly all gaps or one value. It keeps each piece's extremes."""
+        starts, parts = range(0, len(self._series), PIECE), []
+        for start in starts:
+            x = _without_gaps(self._series.piece(start, PIECE).x)
+            if x.size:
+                every = max(x.shape[1] * len(starts) // size, 1)
+                parts += [x[:, ::every].copy(), x[:, [*x.argmin(axis=1), *x.argmax(axis=1)]]]
+        return np.concatenate([self._sampled, *parts], axis=1)
+
+    def _bulk(self, component: int) -> _Bulk:
+        if component not in self._bulks:
+            bulk = self._bulks[component] = _bulk_of(self._values[component])
+            if bulk.values[0] == bulk.values[-1]:
+                raise constant_series(component, self._series.state_shape)
+        return self._bulks[component]
+
+
+def constant_series(component: int, state_shape: tuple[int, ...]) -> ValueError:
+    subject = f"Component {component} of the series" if state_shape else "The series"
+    return ValueError(f"{subject} is constant, so it has no drift or noise to estimate.")
+
+
+def _without_gaps(x: np.ndarray) -> np.ndarray:
+    is_gap = np.isnan(x).any(axis=0)
+    return x[:, ~is_gap] if is_gap.any() else x
+
+
+def _bulk_of(values: np.ndarray) -> _Bulk:
+    """Tails stay, however long, as far as the values follow on without a wide empty stretch."""
+    values = np.sort(values)
+    n_outer = math.ceil(_BULK * len(values)) if len(values) >= 8 else 0
+    low, high = values[n_outer], values[-1 - n_outer]
+    if low == high:
+        n_outer, low, high = 0, values[0], values[-1]
+
+    def reach(outward: np.ndarray, far_side: float) -> tuple[int, float]:
+        fences = outward + _FENCE * (outward - far_side)
+        is_apart = np.abs(outward[1:] - far_side) >= np.abs(fences[:-1] - far_side)
+        n_kept = int(is_apart.argmax()) if is_apart.any() else n_outer
+        return n_outer - n_kept, float(fences[n_kept])
+
+    below, low_fence = reach(values[n_outer::-1], high)
+    above, high_fence = reach(values[-1 - n_outer :], low)
+    return _Bulk(values[below : len(values) - above], (low_fence, high_fence))

@@ -1,0 +1,100 @@
+"""Pictures of an estimate."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsde.drawing import curves
+from jaxsde.model.sde import SDE
+from jaxsde.moments.binned import Binned
+
+_Z = 1.96
+_LEAST_DRAWN = 5  # The band of a bin with fewer samples would hide all the rest.
+
+
+def coefficients(windows: Sequence[Binned], ax: Any, model: SDE | None) -> Any:
+    layout = windows[0].layout
+    d = layout.form.components
+    axes, grid = curves.panels(ax, d, 2)
+    for i, square in enumerate(layout.form.squares):
+        index = f"[{i}]" if layout.state_shape else ""
+        for number, binned in enumerate(windows):
+            line = _fullest_line(np.asarray(binned.raw.lag_count[..., 0]), i)
+            x, value, error, size = (
+                np.asarray(each)[line]
+                for each in (binned.x, binned.mean * binned.scale, binned.stderr, binned.size)
+            )
+            shown = size[:, 0] >= min(_LEAST_DRAWN, np.nanmax(size, initial=0))
+            low, middle, high = np.where(
+                shown[:, None],
+                value + np.multiply.outer([-_Z, 0, _Z], np.nan_to_num(error)),
+                np.nan,
+            )
+            drift = [each[:, i] for each in (low, middle, high)]
+            noise = [np.sqrt(np.maximum(2 * each[:, square], 0)) for each in (low, middle, high)]
+            t = 0.0 if binned.t is None else float(binned.t)
+            truths = (
+                (None, None)
+                if model is None
+                else _evaluated(model, x[shown], t, i, layout.state_shape)
+            )
+            for panel, name, band, truth in zip(
+                grid[i], ("drift", "noise"), (drift, noise), truths, strict=True
+            ):
+                label = name if binned.t is None else f"t = {t:.4g}"
+                curves.band(panel, x[:, i], *band, label=label, marker=".")
+                if truth is not None:
+                    panel.plot(x[shown, i], truth, "k--", lw=1, label=None if number else "model")
+        _label(grid[i], f"x{index}", f"drift{index}", f"noise{index}")
+        if len(windows) <= curves.MOST_IN_LEGEND and (
+            model or len(windows) > 1 or grid[i][0] is grid[i][1]
+        ):
+            grid[i][0].legend()
+    return axes
+
+
+def lags(binned: Binned, ax: Any, most: int) -> Any:
+    layout = binned.layout
+    axes, grid = curves.panels(ax, layout.form.components, 2)
+    tau, rates, limits = binned.tau, binned.rates, binned.mean * binned.scale
+    for i, square in enumerate(layout.form.squares):
+        index = f"[{i}]" if layout.state_shape else ""
+        counts = binned.raw.lag_count[..., 0]
+        line = _fullest_line(counts, i)
+        filled = np.flatnonzero(counts[line] >= counts[line].max() / 20)
+        chosen = np.unique(filled[np.linspace(0, len(filled) - 1, most).round().astype(int)])
+        for panel, column in zip(grid[i], (i, square), strict=True):
+            for number, j in enumerate(chosen):
+                color, label = f"C{number}", f"x{index} = {binned.x[line][j, i]:.3g}"
+                panel.plot(tau, rates[line][j, :, column], ".-", color=color, label=label)
+                error = _Z * binned.stderr[line][j, column]
+                panel.errorbar(0, limits[line][j, column], error, fmt="o", color=color)
+        _label(grid[i], "τ", f"M₁{index} / τ", f"M₂{index} / 2τ")
+        grid[i][0].legend(fontsize="small")
+    return axes
+
+
+def _fullest_line(counts: np.ndarray, axis: int) -> tuple[Any, ...]:
+    totals = counts.sum(axis=axis, keepdims=True)
+    place = np.unravel_index(totals.argmax(), totals.shape)
+    return tuple(slice(None) if i == axis else each for i, each in enumerate(place))
+
+
+def _evaluated(
+    model: SDE, x: np.ndarray, t: float, component: int, state_shape: tuple[int, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """One component's drift, and its noise from all Brownian motions together."""
+    with jax.enable_x64(True):
+        f, g = map(
+            np.asarray, jax.vmap(lambda x: model.coefficients(x, t))(x.reshape(-1, *state_shape))
+        )
+    g = np.linalg.norm(g, axis=-1) if g.ndim == 3 else np.abs(g if g.ndim == 2 else g[:, None])
+    return f.reshape(x.shape)[:, component], np.broadcast_to(g, x.shape)[:, component]
+
+
+def _label(pair: Sequence[Any], x: str, left: str, right: str) -> None:
+    names = [f"{left}, {right}"] * 2 if pair[0] is pair[1] else [left, right]
+    for panel, name in zip(pair, names, strict=True):
+        curves.axes(panel, x, name)

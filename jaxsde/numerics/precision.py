@@ -1,0 +1,36 @@
+"""The precision of analysis: float64 for concrete data, the caller's own under a transformation."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NoReturn, TypeVar
+
+import jax
+import numpy as np
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def map_in_float64(
+    work: Callable[[Item], Result], items: Iterable[Item], n_threads: int, device: jax.Device
+) -> Iterator[Result]:
+    """`map` on threads, which have 64-bit types on and are outside any trace of the caller's.
+
+    `work` should return NumPy arrays: a float64 JAX array is cut to float32 at its next use.
+    """
+
+    def run(item: Item) -> Result:
+        with jax.enable_x64(True), jax.default_device(device):
+            return work(item)
+
+    with ThreadPoolExecutor(n_threads, "jaxsde") as pool:
+        yield from pool.map(run, items)
+
+
+def traced_dtype() -> np.dtype:
+    """The widest float under a transformation. Switching x64 on there would zero the gradients."""
+    return jax.dtypes.canonicalize_dtype(np.float64)
+
+
+def refuse_float32(reason: str) -> NoReturn:
+    raise ValueError(f"float32 {reason}. Under jit, vmap or grad, set jax_enable_x64.")

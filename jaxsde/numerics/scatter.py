@@ -1,0 +1,37 @@
+"""Sums of many columns by slot, laid out as XLA scatters them fastest."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+# A row of 4 or 8 columns is added as one vector, three times faster than its columns one by one.
+_WIDE, _NARROW = 8, 4
+
+
+def empty_tables(n_slots: int, n_columns: int, dtype: Any) -> list[Array]:
+    counts = (min(_WIDE, n_columns - first) for first in range(0, n_columns, _WIDE))
+    return [jnp.zeros((n_slots, _WIDE if n > _NARROW else _NARROW), dtype) for n in counts]
+
+
+def add_columns(tables: list[Array], slots: Array, columns: Sequence[Array]) -> list[Array]:
+    def add(table: Array, own: Sequence[Array]) -> Array:
+        # Selects fuse into the scatter, and `jnp.stack` does not.
+        lane = lax.broadcasted_iota(jnp.int32, (len(slots), table.shape[1]), 1)
+        rows = jnp.zeros(lane.shape, table.dtype)
+        for i, column in enumerate(own):
+            rows = jnp.where(lane == i, column[:, None], rows)
+        return table.at[slots].add(rows, mode="promise_in_bounds", wrap_negative_indices=False)
+
+    return [add(table, columns[i * _WIDE : (i + 1) * _WIDE]) for i, table in enumerate(tables)]
+
+
+def joined(tables: list[Array], n_columns: int) -> Array:
+    return jnp.concatenate(tables, axis=1)[:, :n_columns]
+
+
+def sum_columns(n_slots: int, slots: np.ndarray, columns: Sequence[np.ndarray]) -> np.ndarray:
+    """All three steps in NumPy, for inputs that are too small to repay a compilation."""
+    return np.array([np.bincount(slots, column, n_slots) for column in columns]).T
