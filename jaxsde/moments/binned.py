@@ -46,8 +46,10 @@ class Binned:
 
     @cached_property
     def terms(self) -> Terms:
-        has_kernel = self.is_smoothed and self.layout.axes[0].bandwidth is not None
-        return self._smoothed() if has_kernel else self.raw
+        if self.layout.axes[0].bandwidth is None:
+            return self.raw
+        # `shared` was summed for the kernel. A single narrow bin sees few samples twice.
+        return self._smoothed() if self.is_smoothed else self.raw._replace(shared=0 * self.raw.shared)
 
     @cached_property
     def scale(self) -> np.ndarray:

@@ -88,7 +88,8 @@ class Observations:
         """Of `influence @ values[:, column]`."""
         if (n_groups := self.group_shares.shape[1]) >= _LEAST_GROUPS:
             parts = influence @ self.group_shares[..., column]
-            return parts @ parts.T * (n_groups / (n_groups - 1))
+            # Widened as by Student's t, so that 1.96 errors still make a 95% interval.
+            return parts @ parts.T * (n_groups / (n_groups - 3.5))
         own = self.own_variances[:, column]
         variances = np.where(self.size >= _WELL_FILLED, own, self.variances[:, column])
         return (influence * variances) @ influence.T

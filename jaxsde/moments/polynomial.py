@@ -10,12 +10,13 @@ from jaxsde.model.sde import SDE
 from jaxsde.moments.confined import confined_sde
 from jaxsde.moments.observations import Observations
 from jaxsde.moments.selection import select_columns
-from jaxsde.moments.variables import Term, Variable, term_text, terms_up_to
+from jaxsde.moments.variables import Term, Variable, term_text, terms_up_to, total_degree
 from jaxsde.numerics.arguments import whole_number
 
 _MOST_DEGREE = 12
 _MOST_TERMS = 64
 _LEAST_PENALTY = 7.0  # In χ². Beyond a thousand samples the penalty is that of BIC.
+_FOR_EACH_DEGREE = 0.2  # Of two terms that fit about as well, the lower one is kept.
 _MISFIT = 2.0, 5.0  # A χ² this many times its mean, and this many deviations above it, is printed.
 
 
@@ -113,7 +114,8 @@ def _fit(
     q = np.linalg.qr(whitened)[0]
     noise_level = np.trace(observations.covariance(q.T * root, column)) / q.shape[1]
     penalty = max(_LEAST_PENALTY, math.log(observations.size.sum())) * max(noise_level, 0.02)
-    kept = select_columns(whitened, values, penalty)
+    degrees = np.array([total_degree(variables, term) for term in terms])
+    kept = select_columns(whitened, values, penalty * (1 + _FOR_EACH_DEGREE * degrees))
 
     influence = np.linalg.pinv(whitened[:, kept]) * root / norms[kept, None]
     coefficients = influence @ observations.values[:, column]

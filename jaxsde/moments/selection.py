@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 
 
-def select_columns(design: np.ndarray, values: np.ndarray, penalty: float) -> list[int]:
-    """Minimize the squared error plus `penalty` for each column. Earlier columns win ties.
+def select_columns(design: np.ndarray, values: np.ndarray, penalties: np.ndarray) -> list[int]:
+    """Minimize the squared error plus the penalties of the chosen columns.
 
     It adds, drops and swaps columns, starting once from none and once from all.
     """
@@ -18,7 +18,7 @@ def select_columns(design: np.ndarray, values: np.ndarray, penalty: float) -> li
     def cost(columns: frozenset[int]) -> float:
         part = r[:, sorted(columns)]
         residual = target - part @ np.linalg.lstsq(part, target)[0]
-        return float(residual @ residual) + penalty * (len(columns) + 1e-6 * sum(columns))
+        return float(residual @ residual + penalties[list(columns)].sum())
 
     def descend(columns: frozenset[int]) -> frozenset[int]:
         while True:

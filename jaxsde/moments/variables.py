@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -57,12 +58,13 @@ class Variable:
         return (shifted if self.center else self.name) + (f"^{factor}" if factor > 1 else "")
 
 
+def total_degree(variables: list[Variable], term: Term) -> int:
+    return sum(map(Variable.degree, variables, term))
+
+
 def terms_up_to(variables: list[Variable], degree: int) -> list[Term]:
     """Lower degrees first."""
-
-    def total(term: Term) -> int:
-        return sum(map(Variable.degree, variables, term))
-
+    total = partial(total_degree, variables)
     factors = (range(2 * degree if each.is_periodic else degree, -1, -1) for each in variables)
     return sorted((t for t in itertools.product(*factors) if total(t) <= degree), key=total)
 
