@@ -1,7 +1,6 @@
 """From sums to estimates and their errors, in the data's units."""
 
 import dataclasses
-import itertools
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,8 +8,8 @@ import jax
 import numpy as np
 
 from jaxsde.moments.extrapolation import regular_extrapolation
-from jaxsde.moments.layout import Layout
-from jaxsde.moments.sums import Sums, column_counts
+from jaxsde.moments.layout import Form, Layout
+from jaxsde.moments.sums import Sums, column_slices
 from jaxsde.moments.terms import Terms
 from jaxsde.numerics.arrays import AnyArray, clipped_sqrt, namespace
 
@@ -42,14 +41,16 @@ class Binned:
 
     @cached_property
     def raw(self) -> Terms:
-        return split_columns(self.layout, self.table)
+        return split_columns(self.layout.form, self.table)
 
     @cached_property
     def terms(self) -> Terms:
         if self.layout.axes[0].bandwidth is None:
             return self.raw
         # `shared` was summed for the kernel. A single narrow bin sees few samples twice.
-        return self._smoothed() if self.is_smoothed else self.raw._replace(shared=0 * self.raw.shared)
+        return (
+            self._smoothed() if self.is_smoothed else self.raw._replace(shared=0 * self.raw.shared)
+        )
 
     @cached_property
     def scale(self) -> np.ndarray:
@@ -62,8 +63,10 @@ class Binned:
         axes, weight = self.layout.axes, self.terms.weight
         origins, units = np.array([(axis.origin, axis.unit) for axis in axes]).T
         x = origins + units * ratio(self.terms.position, weight)
-        centers = np.meshgrid(*(axis.centers for axis in axes), indexing="ij", copy=False)
-        return namespace(x).where(weight > 0, x, np.stack(centers, axis=-1))
+        centers = np.empty(x.shape[-1 - len(axes) :])
+        for i, axis in enumerate(axes):
+            centers[..., i].swapaxes(i, -1)[:] = axis.centers
+        return namespace(x).where(weight > 0, x, centers)
 
     @property
     def spread(self) -> AnyArray:
@@ -146,23 +149,21 @@ class Binned:
         return terms
 
 
-def split_columns(layout: Layout, table: AnyArray) -> Terms:
+def split_columns(form: Form, table: AnyArray) -> Terms:
     """The terms in a table, with those filled in that were left out as repeats."""
-    form, counts = layout.form, column_counts(layout.form)
-    bounds = itertools.pairwise(itertools.accumulate(counts, initial=0))
-    terms = Terms._make(table[..., start:stop] for start, stop in bounds)
-    if not counts.lag_count:
-        terms = terms._replace(
+    terms = Terms._make([table[..., columns] for columns in column_slices(form)])
+    if form.is_regular and form.lags == 1:
+        return terms._replace(
             weight_squared=terms.weight,
             weighted_value=terms.value,
             lag_count=terms.weight,
+            lag_time=terms.weight,
             lag_power=terms.value,
         )
     if form.is_regular:
-        lag_time = terms.lag_count * np.arange(1.0, form.lags + 1)
         same = regular_extrapolation(form.lags, form.degree)
         alone = terms.weight_squared * np.array([same.variance(1), same.variance(2)])
-        terms = terms._replace(alone=alone, lag_time=lag_time)
+        return terms._replace(alone=alone, lag_time=terms.lag_count * np.arange(1.0, form.lags + 1))
     return terms
 
 

@@ -23,8 +23,8 @@ class SlowSamplingWarning(UserWarning):
 
 def check_sums(layout: Layout, table: np.ndarray, resolution: float) -> None:
     form = layout.form
-    inside = split_columns(layout, table[:-2].sum(axis=0))
-    everywhere = split_columns(layout, table[:-1].sum(axis=0))
+    inside = split_columns(form, table[:-2].sum(axis=0))
+    everywhere = split_columns(form, table[:-1].sum(axis=0))
     if (count := everywhere.lag_count[0]) < 2:
         raise ValueError(
             f"Too few samples: the data hold {count:.0f} increments, and 2 are needed."

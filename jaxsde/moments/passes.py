@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsde.moments.layout import Layout
+from jaxsde.moments.parts import Samples
 from jaxsde.moments.sums import (
     CPU_CHUNK,
-    PIECE,
     Sums,
     add_traced,
     group_cycle,
@@ -18,7 +18,7 @@ from jaxsde.moments.sums import (
     sum_in_numpy,
     table_shapes,
 )
-from jaxsde.moments.terms import Samples
+from jaxsde.numerics.arrays import aligned_empty
 from jaxsde.numerics.compiling import outermost_jit
 from jaxsde.numerics.machine import core_count, default_device
 from jaxsde.numerics.precision import map_in_float64, refuse_float32, traced_dtype
@@ -26,7 +26,7 @@ from jaxsde.series.block import Piece
 from jaxsde.series.series import Series
 
 _MOST_IN_NUMPY = 2**14
-_ACCELERATOR_PIECE = 2**22
+_CPU_PIECE, _ACCELERATOR_PIECE = 2**19, 2**22
 _MOST_PIECE = 2**24
 _PIECES_IN_A_TASK = 16  # Short enough for Ctrl-C and for an even load.
 _LEAST_FOR_A_THREAD = 2**16
@@ -45,8 +45,8 @@ def sum_series(layout: Layout, series: Series, count: int, first: int = 0) -> To
     """Sum the first `count` samples, of which `first` came before in the whole record."""
     form = layout.form
     if count <= _MOST_IN_NUMPY:
-        piece = series.piece(0, count + form.halo, timed=form.needs_times)
-        n_outliers = _remove_outliers(layout, piece, count)
+        piece = Piece.empty(form.components, count + form.halo, timed=form.needs_times)
+        n_outliers = _read(layout, series, 0, count, piece)
         return Totals(
             sum_in_numpy(form, layout.all_axes, _samples(layout, piece), first), n_outliers
         )
@@ -56,28 +56,27 @@ def sum_series(layout: Layout, series: Series, count: int, first: int = 0) -> To
     # Each piece returns a whole table, which must not cost more than its samples do.
     n_sums = int(np.prod(table_shapes(form, layout.all_axes)[0]))
     length = max(
-        PIECE if on_cpu else _ACCELERATOR_PIECE, min(1 << n_sums.bit_length(), _MOST_PIECE)
+        _CPU_PIECE if on_cpu else _ACCELERATOR_PIECE, min(1 << n_sums.bit_length(), _MOST_PIECE)
     )
-    kernel = partial(_kernel(on_cpu), form, chunk=CPU_CHUNK if on_cpu else length)
+    kernel = partial(_kernel(on_cpu), form, layout.all_axes, chunk=CPU_CHUNK if on_cpu else length)
     n_threads = max(
         min(core_count() if on_cpu else 2, count // max(_LEAST_FOR_A_THREAD, n_sums)), 1
     )
     task_length = min(-(-count // n_threads), _PIECES_IN_A_TASK * length)
 
-    def sum_piece(axes: Any, buffer: Piece, start: int, stop: int) -> Totals:
+    def sum_piece(buffer: Piece, start: int, stop: int) -> Totals:
         n = min(length, stop - start)
-        n_outliers = _remove_outliers(layout, series.read(start, buffer.part(0, n + form.halo)), n)
+        n_outliers = _read(layout, series, start, n, buffer)
         number = np.int32((first + start) % group_cycle(form))
-        sums = kernel(axes, _samples(layout, buffer), number, np.int32(n))
+        sums = kernel(_samples(layout, buffer, n + form.halo), number, np.int32(n))
         # This waits for the kernel, which may be reading the buffer in place.
         return Totals(Sums(np.asarray(sums.table), np.asarray(sums.groups)), n_outliers)
 
     def sum_task(begin: int) -> Totals:
-        axes, stop = jax.device_put(layout.all_axes), min(begin + task_length, count)
+        stop = min(begin + task_length, count)
         buffer = Piece.empty(form.components, length + form.halo, timed=form.needs_times)
-        with np.errstate(all="ignore"):  # What lies past the samples is arbitrary, and not counted.
-            pieces = (sum_piece(axes, buffer, start, stop) for start in range(begin, stop, length))
-            return reduce(Totals.plus, pieces)
+        pieces = (sum_piece(buffer, start, stop) for start in range(begin, stop, length))
+        return reduce(Totals.plus, pieces)
 
     return reduce(
         Totals.plus, map_in_float64(sum_task, range(0, count, task_length), n_threads, device)
@@ -107,18 +106,26 @@ def _kernel(on_cpu: bool) -> Any:
     return outermost_jit(sum_in_chunks, on_cpu=on_cpu, static_argnames=("form", "chunk"))
 
 
-def _samples(layout: Layout, piece: Piece) -> Samples:
-    form, dt = layout.form, layout.dt
-    intervals = None if form.is_regular else np.diff(piece.t, append=np.nan) / dt
-    return Samples(piece.x, intervals, (piece.t - layout.epoch) / dt if form.has_windows else None)
+def _samples(layout: Layout, piece: Piece, n_filled: int | None = None) -> Samples:
+    """What lies past the filled part of a buffer is arbitrary, and is never counted."""
+    intervals, t, filled = None, None, piece.part(0, n_filled).t
+    if not layout.form.is_regular:
+        intervals = aligned_empty(piece.t.shape, np.float64)
+        intervals[: len(filled)] = np.diff(filled, append=np.nan) / layout.dt
+    if layout.form.has_windows:
+        t = aligned_empty(piece.t.shape, np.float64)
+        t[: len(filled)] = (filled - layout.epoch) / layout.dt
+    return Samples(piece.x, intervals, t)
 
 
-def _remove_outliers(layout: Layout, piece: Piece, count: int) -> int:
-    """Turn them into gaps, and count those among the first `count` samples."""
+def _read(layout: Layout, series: Series, start: int, count: int, buffer: Piece) -> int:
+    """Read `count` samples and their halo. Outliers become gaps, and their number is returned."""
+    piece = buffer.part(0, count + layout.form.halo)
+    least, greatest = series.read(start, piece)
     if layout.fences is None:
         return 0
     low, high = layout.fences
-    if not ((np.fmin.reduce(piece.x, 1) < low) | (np.fmax.reduce(piece.x, 1) >= high)).any():
+    if not ((least < low) | (greatest >= high)).any():
         return 0
     is_outlier = ((piece.x < low[:, None]) | (piece.x >= high[:, None])).any(axis=0)
     piece.x[:, is_outlier] = np.nan

@@ -9,12 +9,12 @@ import numpy as np
 
 from jaxsde.moments.axis import Axis
 from jaxsde.moments.extrapolation import decay_from, relative_bias, relative_spread
-from jaxsde.moments.sums import PIECE
 from jaxsde.series.series import Series
 
 DEFAULT_LAGS = 4
 _MOST_DEGREE = 5
 _SIZE = 2**13
+_SCANNED_PIECE = 2**17
 _FOR_EACH_QUANTILE, _MOST_FOR_QUANTILES = 2000, 2**20
 _LEAST_VALUES = 256
 _BULK = 0.02  # No more than this share at either end can be outliers.
@@ -126,9 +126,9 @@ class Pilot:
 
     def _scanned(self, size: int) -> np.ndarray:
         """For a record that is nearly all gaps or one value. It keeps each piece's extremes."""
-        starts, parts = range(0, len(self._series), PIECE), []
+        starts, parts = range(0, len(self._series), _SCANNED_PIECE), []
         for start in starts:
-            x = _without_gaps(self._series.piece(start, PIECE).x)
+            x = _without_gaps(self._series.piece(start, _SCANNED_PIECE).x)
             if x.size:
                 every = max(x.shape[1] * len(starts) // size, 1)
                 parts += [x[:, ::every].copy(), x[:, [*x.argmin(axis=1), *x.argmax(axis=1)]]]

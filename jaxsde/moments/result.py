@@ -10,7 +10,7 @@ import numpy as np
 from jaxsde.drawing.table import table
 from jaxsde.model.sde import SDE
 from jaxsde.moments import plots
-from jaxsde.moments.binned import Binned, ratio
+from jaxsde.moments.binned import Binned, ratio, split_columns
 from jaxsde.moments.checks import check_sums
 from jaxsde.moments.layout import Layout
 from jaxsde.moments.observations import Observations
@@ -63,7 +63,7 @@ class KramersMoyalResult:
         # A failed path makes all of a recorder's sums NaN, and has had its own warning.
         if not is_traced(sums) and not np.isnan(sums.table[0, 0]):
             check_sums(layout, sums.table, resolution)
-        outside = Binned(sums.table[-2], sums.groups, layout).raw.lag_count[0]
+        outside = split_columns(layout.form, sums.table[-2]).lag_count[0]
         n_outside = _counted(outside) if xp is not np else int(_counted(outside))
         return cls._of(Binned.of(layout, sums), n_outside, totals.n_outliers, n_breaks)
 

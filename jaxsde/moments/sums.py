@@ -1,6 +1,7 @@
 """The sums behind every estimate. Those of two parts of the data simply add."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, Self
@@ -12,15 +13,16 @@ from jax import Array, lax
 
 from jaxsde.moments.axis import Axis
 from jaxsde.moments.layout import Form
-from jaxsde.moments.terms import Samples, Terms, n_slots, sample_terms
+from jaxsde.moments.parts import Parts, Samples, n_slots, sample_parts
+from jaxsde.moments.terms import Terms, sample_terms
 from jaxsde.numerics import scatter
 from jaxsde.numerics.compiling import unfused
 
 N_GROUPS = 32
 _GROUP_LENGTH_IN_LAGS = 16
 _MOST_GROUPED_SLOTS = 2**13
-CPU_CHUNK = 2**12  # The columns of this many samples stay in the cache.
-PIECE = 2**17  # Summed apart, so that float32 adds no small term to a huge sum.
+CPU_CHUNK = 2**11  # The columns of this many samples stay in the cache.
+_TRACED_PIECE = 2**17  # Summed apart, so that float32 adds no small term to a huge sum.
 
 
 @jax.tree_util.register_dataclass
@@ -48,25 +50,28 @@ class Sums:
 
 
 @cache
-def column_counts(form: Form) -> Terms:
-    """How many columns each of the terms has, read off one made-up sample."""
+def column_slices(form: Form) -> Terms:
+    """Where each of the terms lies in a table, read off one made-up sample."""
     axes = [Axis.of(np.array([0.0, 1.0]))] * (form.has_windows + form.components)
     ones = np.ones(1 + form.halo)
     samples = Samples(np.stack([ones] * form.components), ones, ones)
-    return Terms(*map(len, sample_terms(form, axes, samples, True)[1]))
+    terms = sample_terms(form, sample_parts(form, axes, samples, True))
+    bounds = itertools.accumulate(map(len, terms), initial=0)
+    return Terms._make(itertools.starmap(slice, itertools.pairwise(bounds)))
 
 
 def table_shapes(form: Form, axes: Sequence[Axis]) -> tuple[tuple[int, int], tuple[int, int, int]]:
     slots = n_slots(axes)
     n_groups = N_GROUPS if form.lags > 1 and slots <= _MOST_GROUPED_SLOTS else 0
-    return (slots, sum(column_counts(form))), (n_groups, slots, 1 + form.n_diffusive)
+    return (slots, column_slices(form)[-1].stop), (n_groups, slots, 1 + form.n_diffusive)
 
 
 def sum_in_numpy(form: Form, axes: Sequence[Axis], samples: Samples, first: int) -> Sums:
     """`first` is the number of the first sample in the whole record."""
     (slots, _), grouped = table_shapes(form, axes)
     with np.errstate(all="ignore"):
-        slot, terms = sample_terms(form, axes, samples, True)
+        parts = sample_parts(form, axes, samples, True)
+        slot, terms = parts.slot, sample_terms(form, parts)
     table = scatter.sum_columns(slots, slot, _columns(terms))
     if not grouped[0]:
         return Sums(table, np.zeros(grouped))
@@ -81,16 +86,17 @@ def sum_in_chunks(
     """Sum the first `count` samples. The arrays must hold whole chunks and then the halo."""
     (slots, width), (n_groups, _, grouped_width) = table_shapes(form, axes)
 
-    def terms_of(part: Samples, number: Array) -> tuple[Array, Terms]:
+    def parts_of(part: Samples, number: Array) -> Parts:
         is_counted = number + jnp.arange(chunk, dtype=jnp.int32) < count
         if part.is_halo is not None:
             is_counted &= ~part.is_halo[:chunk]
-        return sample_terms(form, axes, part, is_counted)
+        return sample_parts(form, axes, part, is_counted)
 
     def add_chunk(i: Array, tables: tuple[list[Array], list[Array]]) -> Any:
         number = (i * chunk).astype(jnp.int32)
         part = _sliced(samples, number, chunk + form.halo)
-        slot, terms = unfused(number >= 0, terms_of, part, number)
+        parts = unfused(number >= 0, parts_of, part, number)
+        slot, terms = parts.slot, sample_terms(form, parts)
         group = _group(form, first + number + jnp.arange(chunk, dtype=jnp.int32))
         return (
             scatter.add_columns(tables[0], slot, _columns(terms)),
@@ -109,7 +115,7 @@ def add_traced(total: Sums, form: Form, axes: Sequence[Axis], samples: Samples, 
     """Add all samples, inside a caller's program. Gaps are assumed after the last."""
     length = samples.x.shape[1]
     chunk = min(CPU_CHUNK, length)
-    n_pieces = -(-length // PIECE)
+    n_pieces = -(-length // _TRACED_PIECE)
     piece = -(-length // (n_pieces * chunk)) * chunk
 
     def pad(array: Any) -> Array:

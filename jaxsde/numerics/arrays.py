@@ -15,7 +15,10 @@ _ALIGNMENT = 64
 
 def namespace(*arrays: Any) -> ModuleType:
     """`jax.numpy` if there is a JAX array, and otherwise `numpy`, which keeps float64 as it is."""
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+    for array in arrays:
+        if type(array) is not np.ndarray and isinstance(array, jax.Array):  # The second is slow.
+            return jnp
+    return np
 
 
 def is_traced(tree: Any) -> bool:

@@ -8,6 +8,8 @@ from jaxsde.numerics.arrays import AnyArray, clipped_sqrt, namespace
 def clipped_cholesky(covariance: AnyArray) -> AnyArray:
     """Lower triangles over the last two axes. Variances are kept, and correlations cut to fit."""
     xp, d = namespace(covariance), covariance.shape[-1]
+    if d == 1:
+        return clipped_sqrt(covariance)
     rows: list[list[Any]] = []
     for i in range(d):
         row: list[Any] = []

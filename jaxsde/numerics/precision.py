@@ -7,6 +7,8 @@ from typing import NoReturn, TypeVar
 import jax
 import numpy as np
 
+from jaxsde.numerics.arrays import is_staging
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -14,7 +16,7 @@ Result = TypeVar("Result")
 def map_in_float64(
     work: Callable[[Item], Result], items: Iterable[Item], n_threads: int, device: jax.Device
 ) -> Iterator[Result]:
-    """`map` on threads, which have 64-bit types on and are outside any trace of the caller's.
+    """`map` with 64-bit types on, on threads, and outside any `jit` that the caller is tracing.
 
     `work` should return NumPy arrays: a float64 JAX array is cut to float32 at its next use.
     """
@@ -23,8 +25,11 @@ def map_in_float64(
         with jax.enable_x64(True), jax.default_device(device):
             return work(item)
 
-    with ThreadPoolExecutor(n_threads, "jaxsde") as pool:
-        yield from pool.map(run, items)
+    if n_threads == 1 and not is_staging():
+        yield from map(run, items)
+    else:
+        with ThreadPoolExecutor(n_threads, "jaxsde") as pool:
+            yield from pool.map(run, items)
 
 
 def traced_dtype() -> np.dtype:

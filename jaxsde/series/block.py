@@ -60,14 +60,19 @@ class Block:
             done += n_paths * n_rows
         _release_pages(self.values)
 
-    def take(self, positions: np.ndarray) -> np.ndarray:
-        """The samples at scattered positions, with the components first. Past the end is a gap."""
-        n_times, n_paths, _ = self.values.shape
-        path, row = np.divmod(positions, n_times + 1)
-        exists = (row < n_times) & (path < n_paths)
-        x = np.moveaxis(np.asarray(self.values)[row * exists, path * exists], -1, 0)
+    def take(self, starts: np.ndarray, length: int) -> np.ndarray:
+        """`(components, length, starts)`: the samples from each start to its path's end."""
+        n_times = len(self.values)
+        path, row = np.divmod(starts, n_times + 1)
+        rows = row + np.arange(length)[:, None]
+        is_past = rows >= n_times
+        rows[is_past] = 0
+        values = np.asarray(self.values)
+        taken = values[:, 0][rows] if values.shape[1] == 1 else values[rows, path]
+        x = np.moveaxis(taken, -1, 0).astype(np.float64, copy=False)
+        x[:, is_past] = np.nan
         _release_pages(self.values)
-        return np.where(exists, x, np.float64(np.nan))
+        return x
 
     def traced(self, dt: float) -> Piece:
         """The whole sequence, for values that JAX is tracing."""

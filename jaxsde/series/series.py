@@ -57,23 +57,29 @@ class Series:
         ]
         return float(min(map(np.min, times))), float(max(map(np.max, times)))
 
-    def read(self, start: int, out: Piece) -> Piece:
-        """Fill `out` with the samples from position `start` on, and with gaps past the end."""
+    def read(self, start: int, out: Piece) -> np.ndarray:
+        """Fill `out` with the samples from position `start` on, and with gaps past the end.
+
+        Returns the least and the greatest value of each component, `(2, components)`.
+        """
         stop = start + out.x.shape[1]
         for block, first in self._blocks_between(start, stop):
             low, high = max(start, first), min(stop, first + len(block))
-            part = out.part(low - start, high - start)
-            block.read(low - first, self.sampling.dt, part)
-            if np.isinf(part.x).any():
-                position = low - first + int(np.isinf(part.x).any(axis=0).argmax())
-                raise infinite_value(block.place(position))
+            block.read(low - first, self.sampling.dt, out.part(low - start, high - start))
         for array in out.part(max(len(self) - start, 0)):
             if array is not None:
                 array[...] = np.nan
-        return out
+        extremes = np.array([np.fmin.reduce(out.x, axis=1), np.fmax.reduce(out.x, axis=1)])
+        if np.isinf(extremes).any():
+            position = start + int(np.isinf(out.x).any(axis=0).argmax())
+            ((block, first),) = self._blocks_between(position, position + 1)
+            raise infinite_value(block.place(position - first))
+        return extremes
 
     def piece(self, start: int, length: int, *, timed: bool = False) -> Piece:
-        return self.read(start, Piece.empty(self.components, length, timed=timed))
+        out = Piece.empty(self.components, length, timed=timed)
+        self.read(start, out)
+        return out
 
     def traced(self) -> Piece:
         x, t = zip(*(block.traced(self.sampling.dt) for block in self.blocks), strict=True)
@@ -83,18 +89,19 @@ class Series:
         """Up to `count` runs of `length` samples from all over: `(components, length, runs)`."""
         if len(self) <= count:
             x = self.piece(0, len(self) + length - 1).x
-            return np.stack([x[:, i : i + len(self)] for i in range(length)], axis=1)
+            return np.array([x[:, i : i + len(self)] for i in range(length)]).swapaxes(0, 1)
         # Even strides could fall in step with a period of the data, or with its segments.
         stratum = np.arange(count)
-        starts = ((stratum + stratum * _GOLDEN % 1) * (len(self) / count)).astype(np.int64)
+        starts = ((stratum + np.modf(stratum * _GOLDEN)[0]) * (len(self) / count)).astype(np.int64)
         parts = []
         for block, first in self._blocks_between(0, len(self)):
             own = starts[slice(*np.searchsorted(starts, [first, first + len(block)]))] - first
             at_once = _POSITIONS_AT_ONCE if isinstance(block.values, np.memmap) else count
             for i in range(0, len(own), at_once):
-                parts.append(block.take(own[i : i + at_once] + np.arange(length)[:, None]))
+                parts.append(block.take(own[i : i + at_once], length))
         windows = np.concatenate(parts, axis=-1)
-        return np.where(np.isinf(windows), np.nan, windows)  # `read` reports these.
+        windows[np.isinf(windows)] = np.nan  # `read` reports these.
+        return windows
 
     def tail(self, length: int) -> "Series":
         """A copy of the last samples, for `then`."""

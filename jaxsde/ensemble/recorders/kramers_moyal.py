@@ -10,10 +10,10 @@ from jaxsde.ensemble.clock import Clock, Times
 from jaxsde.ensemble.recorders.protocol import Record, Statistic
 from jaxsde.moments.accumulator import KramersMoyal
 from jaxsde.moments.layout import Layout
+from jaxsde.moments.parts import Samples
 from jaxsde.moments.passes import Totals, check_count
 from jaxsde.moments.result import KramersMoyalResult
 from jaxsde.moments.sums import Sums, add_traced, group_cycle
-from jaxsde.moments.terms import Samples
 from jaxsde.series.sampling import Sampling
 
 _BATCH_ELEMENTS = 2**20
