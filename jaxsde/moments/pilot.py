@@ -118,7 +118,7 @@ class Pilot:
         """Samples that are not gaps, `(components, samples)`."""
         series = self._series
         x = self._sampled if size == _SIZE else _without_gaps(series.windows(size, 1)[:, 0])
-        if len(series) > size and (x.shape[1] < _LEAST_VALUES or not np.ptp(x, axis=1).all()):
+        if len(series) > size and (x.shape[1] < _LEAST_VALUES or _is_mostly_one_value(x)):
             x = self._scanned(size)
         if x.shape[1] < 2:
             raise ValueError(f"Too few samples: the data hold {x.shape[1]} that are not gaps.")
@@ -145,6 +145,12 @@ class Pilot:
 def constant_series(component: int, state_shape: tuple[int, ...]) -> ValueError:
     subject = f"Component {component} of the series" if state_shape else "The series"
     return ValueError(f"{subject} is constant, so it has no drift or noise to estimate.")
+
+
+def _is_mostly_one_value(x: np.ndarray) -> bool:
+    n_outer = math.ceil(_BULK * x.shape[1])
+    ordered = np.sort(x)
+    return bool((ordered[:, n_outer] == ordered[:, -1 - n_outer]).any())
 
 
 def _without_gaps(x: np.ndarray) -> np.ndarray:

@@ -85,6 +85,10 @@ class Block:
     def times(self, rows: np.ndarray, dt: float) -> np.ndarray:
         return self.t0 + rows * dt if self.t is None else self.t.take(rows, mode="clip")
 
+    def starting_at(self, t0: float) -> "Block":
+        t = None if self.t is None else self.t + (t0 - self.t[0])
+        return dataclasses.replace(self, t=t, t0=t0)
+
     def place(self, position: int) -> str:
         path, row = divmod(position, len(self.values) + 1)
         return f"row {row} of " + (f"path {path}" if self.values.shape[1] > 1 else self.name)

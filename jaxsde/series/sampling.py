@@ -26,6 +26,7 @@ class Sampling:
         n_breaks: The intervals that were so long that they count as gaps.
         stamps: The first and the last time as the user gave them, if any.
         max_gap: The longest interval between stamps that is not a gap.
+        step: If both `dt` and stamps are given, the interval between stamps that `dt` stands for.
     """
 
     dt: float
@@ -33,6 +34,14 @@ class Sampling:
     n_breaks: int = 0
     stamps: tuple[float, float] | None = None
     max_gap: float = math.inf
+    step: float | None = None
+
+    def interval_to(self, other: "Sampling") -> float:
+        """From the last sample to the first of the chunk that continues it."""
+        if not (self.stamps and other.stamps):
+            return self.dt
+        between, step = other.stamps[0] - self.stamps[1], other.step or self.step
+        return between * (self.dt / step if step else 1)
 
     def then(self, other: "Sampling", *, continues: bool) -> tuple["Sampling", bool]:
         """The sampling of two chunks in a row, and whether an increment joins them."""
@@ -46,7 +55,8 @@ class Sampling:
                 )
             continues = other.stamps[0] - self.stamps[1] <= max_gap
             n_breaks += not continues
-        return dataclasses.replace(other, n_breaks=n_breaks, max_gap=max_gap), continues
+        step = other.step or self.step
+        return dataclasses.replace(other, n_breaks=n_breaks, max_gap=max_gap, step=step), continues
 
 
 class Timeline(NamedTuple):
@@ -103,7 +113,7 @@ class TimeReader:
             return Timeline(Sampling(dt or 1.0, stamps=span, max_gap=limit), t, joins)
         if dt is not None:
             step = _step_of_grid(inner)
-            sampling = Sampling(dt, stamps=span, max_gap=_HOLE * step)
+            sampling = Sampling(dt, stamps=span, max_gap=_HOLE * step, step=step)
             t = (t - t.min()) * (dt / step)
         else:
             precision = np.finfo(stamps.dtype if stamps.dtype.kind == "f" else float).eps

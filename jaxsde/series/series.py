@@ -110,7 +110,7 @@ class Series:
         return dataclasses.replace(self, blocks=(Block(x.T[:, None], t),))
 
     def then(self, other: "Series", *, continues: bool) -> "Series":
-        """This series and the next, with an increment between them if it `continues`."""
+        """This series and the next, which is a single block if it `continues` this one."""
         if other.state_shape != self.state_shape:
             raise ValueError(
                 f"These samples have shape {other.state_shape}, and earlier ones had "
@@ -118,7 +118,12 @@ class Series:
             )
         sampling, is_joined = self.sampling.then(other.sampling, continues=continues)
         between = () if is_joined else (Block.gap(self.components),)
-        blocks = (*self.blocks, *between, *other.blocks)
+        later = other.blocks
+        if continues:
+            last, dt = self.blocks[-1], self.sampling.dt
+            end = float(last.times(np.array(len(last.values) - 1), dt))
+            later = (later[0].starting_at(end + self.sampling.interval_to(other.sampling)),)
+        blocks = (*self.blocks, *between, *later)
         return Series(blocks, sampling, self.state_shape, max(self.resolution, other.resolution))
 
     @cached_property
