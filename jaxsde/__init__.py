@@ -11,7 +11,7 @@ from jaxsde.model import catalog
 from jaxsde.model.per_path import PerPath
 from jaxsde.model.sde import SDE
 from jaxsde.moments.accumulator import KramersMoyal
-from jaxsde.moments.checks import SlowSamplingWarning
+from jaxsde.moments.checks import ExtrapolationWarning
 from jaxsde.moments.estimator import kramers_moyal
 
 __version__ = "0.1.0"
@@ -19,6 +19,7 @@ __version__ = "0.1.0"
 __all__ = [
     "SDE",
     "Expectation",
+    "ExtrapolationWarning",
     "FailedPathsWarning",
     "Final",
     "Histogram",
@@ -29,7 +30,6 @@ __all__ = [
     "Record",
     "Recorder",
     "Run",
-    "SlowSamplingWarning",
     "Statistic",
     "catalog",
     "kramers_moyal",

@@ -12,6 +12,7 @@ from jaxsde.moments.layout import Form, Layout
 from jaxsde.moments.sums import Sums, column_slices
 from jaxsde.moments.terms import Terms
 from jaxsde.numerics.arrays import AnyArray, clipped_sqrt, namespace
+from jaxsde.numerics.cholesky import clipped_cholesky
 
 _QUADRATIC_IN_WEIGHTS = {"square", "weight_squared", "weighted_value", "alone", "shared"}
 
@@ -70,12 +71,13 @@ class Binned:
 
     @property
     def spread(self) -> AnyArray:
-        """The standard deviation of the positions within each bin."""
-        terms = self.raw
-        mean, square = (
-            ratio(each, terms.weight) for each in (terms.position, terms.position_squared)
-        )
-        return clipped_sqrt(square - mean**2) * np.array([axis.unit for axis in self.layout.axes])
+        """A root of the covariance of the positions within each bin: `(*bins, d, d)`."""
+        terms, d = self.raw, self.layout.form.components
+        mean = ratio(terms.position, terms.weight)
+        products = ratio(terms.position_products, terms.weight)
+        products = products[..., self.layout.places(2).reshape(d, d) - d]
+        root = clipped_cholesky(products - mean[..., None] * mean[..., None, :])
+        return root * np.array([[axis.unit] for axis in self.layout.axes])
 
     @property
     def t(self) -> AnyArray | None:

@@ -5,7 +5,12 @@ import warnings
 import numpy as np
 
 from jaxsde.moments.binned import split_columns
-from jaxsde.moments.extrapolation import decay_from, relative_bias, relative_spread
+from jaxsde.moments.extrapolation import (
+    decay_from,
+    is_measurement_noise,
+    relative_bias,
+    relative_spread,
+)
 from jaxsde.moments.layout import Layout
 from jaxsde.moments.options import lag_beyond_record
 from jaxsde.moments.pilot import constant_series
@@ -17,7 +22,7 @@ _SIGNIFICANT = 4.0  # Standard errors.
 _CALLER = 6  # Frames up to the user's call.
 
 
-class SlowSamplingWarning(UserWarning):
+class ExtrapolationWarning(UserWarning):
     """The samples are too far apart, or too noisy, for a limit at τ = 0 to be read off them."""
 
 
@@ -58,20 +63,24 @@ def _check_resolution(layout: Layout, terms: Terms, resolution: float) -> None:
 def _check_sampling(layout: Layout, terms: Terms) -> None:
     form, squares = layout.form, layout.form.squares
     rates = terms.lag_power.reshape(form.lags, -1) / terms.lag_time[:, None]
-    for first, second, square in zip(*rates[:2, squares], terms.square[squares], strict=True):
-        if not (first > 0 and 0 < square < np.inf):
+    for rate, square in zip(rates.T[squares], terms.square[squares], strict=True):
+        if not (rate[0] > 0 and 0 < square < np.inf):
             continue
         # One glitch can outweigh all other increments, and then the error is that of one sample.
-        stderr = square**0.5 / (first * terms.weight[0] * relative_spread(form.lags, form.degree))
-        correlation = second / first - 1
-        decay = decay_from(correlation + _SIGNIFICANT * stderr)
-        if decay > 0 and relative_bias(form.lags, form.degree, decay) > _MOST_BIAS:
-            warnings.warn(
-                f"Successive increments have a correlation of {correlation:.2f}, so the limit at "
-                f"τ = 0 from {form.lags} lags at degree {form.degree} is off by more than its "
-                "error bars. The record is sampled too slowly for these lags, or has measurement "
-                "noise. See plot_lags().",
-                SlowSamplingWarning,
-                stacklevel=_CALLER,
-            )
-            return
+        spread = square**0.5 / (rate[0] * terms.weight[0])
+        margin = _SIGNIFICANT * spread / relative_spread(form.lags, form.degree)
+        correlations = np.diff(np.arange(1, form.lags + 1) * rate / (2 * rate[0]), 2, prepend=0)
+        decay = decay_from(correlations[0] + margin)
+        if form.lags > 2 and is_measurement_noise(correlations[0], correlations[1], margin):
+            cause = "has measurement noise or is coarsely rounded"
+        elif decay > 0 and relative_bias(form.lags, form.degree, decay) > _MOST_BIAS:
+            cause = f"is sampled too slowly for {form.lags} lags, or has measurement noise"
+        else:
+            continue
+        warnings.warn(
+            f"Successive increments have a correlation of {correlations[0]:.2f}: the record "
+            f"{cause}. The limit at τ = 0 is then off beyond its error bars. See plot_lags().",
+            ExtrapolationWarning,
+            stacklevel=_CALLER,
+        )
+        return

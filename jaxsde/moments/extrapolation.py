@@ -14,6 +14,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 _SAFETY = 2.5  # d2 relaxes at twice the rate of x, and a nonlinear model faster in places.
+_LEAST_PERSISTENCE = 0.3  # As a share of that of OU. A nonlinear model has faster modes as well.
+_LEAST_NOISE_CORRELATION = 0.02
 
 
 class Extrapolation(NamedTuple):
@@ -68,6 +70,15 @@ def relative_spread(lags: int, degree: int) -> float:
 def decay_from(correlation: float) -> float:
     """The decay in an interval, from the correlation of successive increments, as for OU."""
     return -float(np.log(max(1 + 2 * correlation, 0.05)))
+
+
+def is_measurement_noise(first: float, second: float, margin: float) -> bool:
+    """From the correlations of increments one and two apart.
+
+    Relaxation makes both negative. Measurement noise, or rounding, only the first.
+    """
+    expected = _LEAST_PERSISTENCE * first * max(1 + 2 * first, 0)
+    return first < -max(margin, _LEAST_NOISE_CORRELATION) and second > expected + margin
 
 
 def dot(a: Iterable[Any], b: Iterable[Any]) -> Any:

@@ -21,7 +21,7 @@ class Observations:
 
     layout: Layout
     x: np.ndarray  # (bins, components)
-    spread: np.ndarray
+    spread: np.ndarray  # (bins, components, components)
     size: np.ndarray  # (bins,)
     values: np.ndarray  # (bins, monomials): the drift's components, then the entries of d2.
     own_variances: np.ndarray
@@ -30,6 +30,7 @@ class Observations:
     interval: float
 
     @classmethod
+    @np.errstate(over="ignore", invalid="ignore")
     def of(cls, binned: Binned) -> Self:
         binned = dataclasses.replace(binned, is_smoothed=False)  # Bins must not share samples.
         n, weight = binned.layout.form.n_diffusive, binned.raw.weight
@@ -47,8 +48,9 @@ class Observations:
     @cached_property
     def box(self) -> tuple[np.ndarray, np.ndarray]:
         """The corner and the sides of the region that the data cover, or of a whole period."""
-        low = (self.x - self.spread).min(axis=0)
-        sides = (self.x + self.spread).max(axis=0) - low
+        deviation = np.linalg.norm(self.spread, axis=-1)
+        low = (self.x - deviation).min(axis=0)
+        sides = (self.x + deviation).max(axis=0) - low
         for i, axis in enumerate(self.layout.axes):
             sides[i] = axis.period or sides[i] or axis.unit
         return low, sides
@@ -59,9 +61,10 @@ class Observations:
 
     @cached_property
     def nodes(self) -> np.ndarray:
-        """`(2, bins, components)` in the unit box. Their mean stands for the mean over a bin."""
+        """`(2 d, bins, d)`: points in the unit box with the mean and covariance of each bin."""
         low, sides = self.box
-        return (self.x + np.multiply.outer([-1, 1], self.spread) - low) / sides
+        offsets = np.moveaxis(self.spread, -1, 0) * len(sides) ** 0.5
+        return (self.x + np.concatenate([offsets, -offsets]) - low) / sides
 
     @cached_property
     def splines(self) -> Splines:

@@ -17,7 +17,7 @@ from jaxsde.series.sampling import Sampling
 
 _MOST_COMPONENTS = 3
 _MOST_ORDER = 16  # The square of a higher power could overflow.
-_MOST_LAGS = 100
+_MOST_LAGS, _MOST_IRREGULAR_LAGS = 100, 40
 _MOST_MOMENTS = 1000  # Lags times monomials. Each is a part of the compiled program.
 _MOST_SUMS = 2**26
 _MOST_KERNEL_BINS = 4096  # Along an axis. The kernel is a dense matrix.
@@ -154,9 +154,9 @@ def lag_beyond_record(lags: int) -> ValueError:
 
 def _check_size(layout: Layout) -> None:
     form = layout.form
-    if form.lags > _MOST_LAGS:
+    if form.lags > (most := _MOST_LAGS if form.is_regular else _MOST_IRREGULAR_LAGS):
         raise ValueError(
-            f"lags={form.lags:,} is past the limit of {_MOST_LAGS}. Thin the record instead."
+            f"lags={form.lags:,} is past the limit of {most}. Thin the record instead."
         )
     if (n_moments := form.lags * len(form.monomials)) > _MOST_MOMENTS:
         raise ValueError(

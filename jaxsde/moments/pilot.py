@@ -8,7 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsde.moments.axis import Axis
-from jaxsde.moments.extrapolation import decay_from, relative_bias, relative_spread
+from jaxsde.moments.extrapolation import (
+    decay_from,
+    is_measurement_noise,
+    relative_bias,
+    relative_spread,
+)
 from jaxsde.series.series import Series
 
 DEFAULT_LAGS = 4
@@ -80,7 +85,8 @@ class Pilot:
         most_lags = lags or max(int((counts >= enough).sum()), 1)
         if most_lags == 1:
             return 1, 0
-        decay = self._decay(steps[:, 0, reaches[1]], steps[:, 1, reaches[1]], axes)
+        depth = min(most_lags, 3)
+        decay = self._decay(steps[:, :depth].compress(reaches[depth - 1], axis=2), axes)
         n_whole = max(counts[:most_lags][-1] * len(self._series) / x.shape[2], 1)
         for degree in range(1, min(most_lags - 1, _MOST_DEGREE) + 1):
             choice = lags or min(max(DEFAULT_LAGS, degree + 2), most_lags), degree
@@ -88,17 +94,21 @@ class Pilot:
                 break
         return choice
 
-    def _decay(self, first: np.ndarray, second: np.ndarray, axes: Sequence[Axis]) -> float:
+    def _decay(self, steps: np.ndarray, axes: Sequence[Axis]) -> float:
         """How much of its memory the fastest component loses in an interval."""
-        n, decays = first.shape[1], [0.0]
-        for i, (a, b, axis) in enumerate(zip(first, second, axes, strict=True)):
-            if (power := (a @ a + b @ b) / 2) > 0:
-                decay = decay_from(a @ b / power)
+        n, decays = max(steps.shape[2], 1), [0.0]
+        for i, (rows, axis) in enumerate(zip(steps, axes, strict=True)):
+            if (power := np.vdot(rows, rows) / len(rows)) > 0:
+                first, second = rows[[1, -1]] @ rows[0] / power
+                # A higher degree would only amplify measurement noise.
+                decay = decay_from(
+                    second if is_measurement_noise(first, second, n**-0.5) else first
+                )
                 decays.append(decay if decay > 0 else min(-decay, _MOST_SMOOTH_DECAY))
                 if axis.period is None:  # A lower bound, which is precise where the above is not.
                     decays.append(power / n / (2 * np.var(self._bulk(i).values / axis.unit)))
         # The whole record has smaller errors than the pilot, so allow for what this cannot see.
-        unseen = 1 / math.sqrt(max(n, 1)) if len(self._series) > _SIZE else 0.0
+        unseen = n**-0.5 if len(self._series) > _SIZE else 0.0
         # Irregular samples with long intervals get more weight.
         return (max(decays) + unseen) * (1 if self._series.sampling.is_regular else 1.5)
 

@@ -10,7 +10,14 @@ from jaxsde.model.sde import SDE
 from jaxsde.moments.confined import confined_sde
 from jaxsde.moments.observations import Observations
 from jaxsde.moments.selection import select_columns
-from jaxsde.moments.variables import Term, Variable, term_text, terms_up_to, total_degree
+from jaxsde.moments.variables import (
+    Term,
+    Variable,
+    term_text,
+    term_value,
+    terms_up_to,
+    total_degree,
+)
 from jaxsde.numerics.arguments import whole_number
 
 _MOST_DEGREE = 12
@@ -76,7 +83,7 @@ class PolynomialFit:
         )
 
         def curves(u: list[Any], coefficients: Any) -> list[Any]:
-            values = [math.prod(map(Variable.value, variables, term, u)) for term in terms]
+            values = [term_value(variables, term, u) for term in terms]
             return [sum(row[i] * value for i, value in enumerate(values)) for row in coefficients]
 
         rows = np.array([[curve.row.get(term, 0.0) for term in terms] for curve in self._curves])
@@ -102,10 +109,8 @@ class PolynomialFit:
 def _fit(
     observations: Observations, column: int, variables: list[Variable], terms: list[Term]
 ) -> _Curve:
-    def bin_mean(i: int, factor: int) -> np.ndarray:
-        return variables[i].value(factor, observations.nodes[..., i]).mean(axis=0)
-
-    design = np.transpose([math.prod(map(bin_mean, range(len(term)), term)) for term in terms])
+    u = list(np.moveaxis(observations.nodes, -1, 0))
+    design = np.transpose([term_value(variables, term, u).mean(axis=0) for term in terms])
     root = observations.variances[:, column] ** -0.5
     whitened, values = design * root[:, None], observations.values[:, column] * root
     norms = np.linalg.norm(whitened, axis=0) + 1e-300
@@ -116,6 +121,9 @@ def _fit(
     penalty = max(_LEAST_PENALTY, math.log(observations.size.sum())) * max(noise_level, 0.02)
     degrees = np.array([total_degree(variables, term) for term in terms])
     kept = select_columns(whitened, values, penalty * (1 + _FOR_EACH_DEGREE * degrees))
+    if not kept and column in observations.layout.form.squares:
+        # A few samples do not show that there is no noise, so its constant needs less support.
+        kept = [0] if whitened[:, 0] @ values > 2 else []
 
     influence = np.linalg.pinv(whitened[:, kept]) * root / norms[kept, None]
     coefficients = influence @ observations.values[:, column]

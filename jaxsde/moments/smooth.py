@@ -18,7 +18,8 @@ def smooth_sde(observations: Observations) -> SDE:
 
     def curves(u: list[Any], coefficients: Any) -> list[Any]:
         index, value = basis(u, is_periodic)
-        return [jnp.asarray(row)[index] @ value for row in coefficients]
+        near = jnp.asarray(coefficients).T.at[index].get(mode="promise_in_bounds")
+        return list(value @ near)
 
     fitted = splines.design @ np.transpose(coefficients)
     return confined_sde(observations, curves, np.array(coefficients), fitted)

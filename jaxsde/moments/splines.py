@@ -1,6 +1,5 @@
 """Cubic B-splines on the unit box, and their fit with a penalty on curvature."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from functools import cached_property, reduce
@@ -11,26 +10,27 @@ import numpy as np
 from jaxsde.numerics.arrays import namespace
 
 _INTERVALS = {1: 32, 2: 12, 3: 5}  # Along each axis, by the number of axes.
+_CUBICS = np.array([[1, -3, 3, -1], [4, 0, -6, 3], [1, 3, 3, -3], [0, 0, 0, 1]]) / 6
 _PENALTIES = np.logspace(-6, 6, 49)
 
 
 def basis(u: Sequence[Any], is_periodic: Sequence[bool]) -> tuple[Any, Any]:
     """The indices and values of the splines that are not zero at `u`, along a new last axis."""
     xp, n = namespace(*u), _INTERVALS[len(u)]
-    index, value = 0, 1.0
+    index, value = 0, 1
     for i, (coordinate, wraps) in enumerate(zip(u, is_periodic, strict=True)):
-        place = (coordinate % 1 if wraps else coordinate) * n
+        # Each axis has an array axis for its four splines.
+        place = xp.expand_dims(
+            (coordinate % 1 if wraps else coordinate) * n, tuple(range(-len(u), 0))
+        )
+        shape = (4,) + (1,) * (len(u) - 1 - i)
         first = xp.clip(xp.floor(place), 0, n - 1)
-        s = (place - first)[..., None]
-        which = np.array(list(itertools.product(range(4), repeat=len(u))))[:, i]
-        a, b, c, d = _CUBICS[which].T.astype(s.dtype)
-        size = _size(n, wraps)
-        index = index * size + (first.astype(int)[..., None] + which) % size
+        s, own = place - first, first.astype(int) + np.arange(4).reshape(shape)
+        a, b, c, d = _CUBICS.T.reshape(4, *shape).astype(s.dtype)
+        index = index * _size(n, wraps) + (own % n if wraps else own)
         value = value * (a + s * (b + s * (c + s * d)))
-    return index, value
-
-
-_CUBICS = np.array([[1, -3, 3, -1], [4, 0, -6, 3], [1, 3, 3, -3], [0, 0, 0, 1]]) / 6
+    flat = (*u[0].shape, -1)
+    return xp.reshape(index, flat), xp.reshape(value, flat)
 
 
 class Splines:
@@ -49,8 +49,7 @@ class Splines:
         )
 
     def fit(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """The coefficients. Weights are inverse variances, and the marginal likelihood sets the
-        penalty."""
+        """Weights are inverse variances. The penalty is the one that makes the data likeliest."""
         from scipy import linalg
 
         slope, curvature = self._penalties

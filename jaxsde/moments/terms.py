@@ -16,7 +16,7 @@ class Terms(NamedTuple):
 
     weight: Any  # w
     position: Any  # w x, for each component
-    position_squared: Any  # w x²
+    position_products: Any  # w x x, for each pair of components
     value: Any  # w y, for each monomial
     square: Any  # (w y)²
     weight_squared: Any = ()  # w²
@@ -36,10 +36,11 @@ def sample_terms(form: Form, parts: Parts) -> Terms:
     values = lag_power if is_direct else parts.values
     weighted = parts.positions if is_direct else [weight * each for each in parts.positions]
     state = slice(form.has_windows, None)
+    pairs = form.monomials[form.components : form.n_diffusive]
     terms = Terms(
         weight=[weight],
         position=weighted[state],
-        position_squared=[a * b for a, b in zip(weighted, parts.positions, strict=True)][state],
+        position_products=[weighted[state][i] * parts.positions[state][j] for i, j in pairs],
         value=values,
         square=[value * value for value in values],
         time=weighted[: form.has_windows],

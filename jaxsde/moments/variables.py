@@ -69,6 +69,10 @@ def terms_up_to(variables: list[Variable], degree: int) -> list[Term]:
     return sorted((t for t in itertools.product(*factors) if total(t) <= degree), key=total)
 
 
+def term_value(variables: list[Variable], term: Term, u: list[Any]) -> Any:
+    return math.prod(map(Variable.value, variables, term, u))
+
+
 def term_text(variables: list[Variable], term: Term) -> str:
     return (
         " ".join(v.text(factor) for v, factor in zip(variables, term, strict=True) if factor) or "1"
