@@ -3,7 +3,7 @@
     python run.py demo     a million double-well paths, beside the exact values
     python run.py test     the tests; add `-m long` for the long ones
     python run.py check    ruff, mypy and the layer check
-    python run.py bench    timings beside numba, a plain scan and diffrax
+    python run.py bench    timings beside the peers
 
 Further arguments are passed on. The environment is in .venv, or where JAXSDE_VENV says.
 """
@@ -24,7 +24,7 @@ COMMANDS = {
     "demo": (".", ["python examples/double_well.py"]),
     "test": (".[dev]", ["python -m pytest -n auto --maxprocesses 4"]),
     "check": (".[dev]", ["ruff check", "ruff format --check", "mypy", "lint-imports"]),
-    "bench": (".[bench]", ["python -m benchmarks.simulation"]),
+    "bench": (".[bench]", ["python -m benchmarks"]),
 }
 
 

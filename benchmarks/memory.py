@@ -1,11 +1,9 @@
 """Peak memory of a million paths of 10,000 steps with streamed moments, in a process of its own."""
 
-import json
-import resource
-import sys
 import time
 
 import jaxsde as js
+from benchmarks.timing import print_cost
 
 
 def main() -> None:
@@ -19,10 +17,7 @@ def main() -> None:
         key=0,
         record=js.Moments(every=100),
     )
-    seconds = time.perf_counter() - started
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-    print(json.dumps({"seconds": seconds, "peak_bytes": peak}))
+    print_cost(started)
 
 
 if __name__ == "__main__":

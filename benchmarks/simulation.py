@@ -1,48 +1,37 @@
-"""Times jaxsde beside numba, a plain scan and diffrax, and writes a table and JSON."""
+"""Simulation beside numba, a plain scan and diffrax."""
 
-import argparse
 import dataclasses
-import json
-import platform
 import statistics
-import subprocess
-import sys
-import time
-from importlib.metadata import version
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 
+from benchmarks import workloads
 from benchmarks.jax_runners import diffrax_runner, jaxsde_runner, scan_runner
 from benchmarks.numba_runner import numba_runner
-from benchmarks.workloads import WORKLOADS, Workload
-from jaxsde.numerics.machine import core_count
+from benchmarks.timing import cost_of, markdown, take_turns, verdicts
+from benchmarks.workloads import Workload
 
+UNIT = "Million path-steps a second"
+PEER_PACKAGES = "numba", "diffrax"
+WORKLOADS = workloads.WORKLOADS
 LIBRARIES = {
     "jaxsde": jaxsde_runner,
     "numba": numba_runner,
     "scan": scan_runner,
     "diffrax": diffrax_runner,
 }
-SECONDS_FOR_EACH = 10  # A slow peer stops after this long, once it has three warm runs.
+
+
+def shrunk(work: Workload) -> Workload:
+    changes = {"n_paths": work.n_paths // 16} if work.n_paths > 1 else {"n_steps": 400_000}
+    return dataclasses.replace(work, **changes)
 
 
 def measure(work: Workload, repeats: int) -> dict[str, Any]:
     runners = {name: runner for name, make in LIBRARIES.items() if (runner := make(work))}
-    seconds: dict[str, list[float]] = {name: [] for name in runners}
-    estimates = {}
-    # The libraries take turns, so a change in the machine's load falls on all of them.
-    for seed in range(repeats + 1):
-        for name, runner in runners.items():
-            if seed > 3 and sum(seconds[name][1:]) > SECONDS_FOR_EACH:
-                continue
-            started = time.perf_counter()
-            result = runner(seed)
-            seconds[name].append(time.perf_counter() - started)
-            estimates[name] = estimate(work, result)
-            del result
+    seconds, estimates = take_turns(runners, repeats, partial(estimate, work))
     check_agreement(work, estimates)
     rates = {
         name: work.n_paths * work.n_steps / statistics.median(times[1:])
@@ -81,64 +70,20 @@ def check_agreement(work: Workload, estimates: dict[str, tuple[float, float]]) -
 
 
 def table(rows: list[dict[str, Any]]) -> str:
-    header = ["Work", "Paths × steps", *LIBRARIES, "Speed-up (target)", "First call"]
-    lines = [header, ["---"] * len(header)]
-    for row in rows:
+    def cells(row: dict[str, Any]) -> list[str]:
         rates = row["path_steps_per_second"]
-        verdicts = [
-            f"{row['speedup'][peer]:.1f}× {peer} ({target:g}×"
-            + (")" if row["speedup"][peer] >= target else ", missed)")
-            for peer, target in row["targets"].items()
+        return [
+            row["workload"],
+            f"{row['n_paths']:,} × {row['n_steps']:,}",
+            *(f"{rates[name] / 1e6:,.1f}" if name in rates else "" for name in LIBRARIES),
+            verdicts(row["speedup"], row["targets"]),
+            f"{row['first_call_seconds']['jaxsde']:.1f} s",
         ]
-        lines.append(
-            [
-                row["workload"],
-                f"{row['n_paths']:,} × {row['n_steps']:,}",
-                *(f"{rates[name] / 1e6:,.1f}" if name in rates else "" for name in LIBRARIES),
-                "; ".join(verdicts),
-                f"{row['first_call_seconds']['jaxsde']:.1f} s",
-            ]
-        )
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+    header = ["Work", "Paths × steps", *LIBRARIES, "Speed-up (target)", "First call"]
+    return markdown(header, [cells(row) for row in rows])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("benchmarks/results"), help="a folder")
-    parser.add_argument("--repeats", type=int, default=15, help="warm runs of each library")
-    parser.add_argument("--only", nargs="+", choices=[work.name for work in WORKLOADS])
-    parser.add_argument("--quick", action="store_true", help="small sizes, to check that it runs")
-    args = parser.parse_args()
-
-    report: dict[str, Any] = {
-        "format_version": 1,
-        "machine": f"{platform.platform()}, {core_count()} cores, {jax.devices()[0].device_kind}",
-        "versions": {name: version(name) for name in ("jaxsde", "jax", "numba", "diffrax")},
-        "rows": [],
-    }
-    notes = f"Million path-steps a second, the median of warm runs.\n{report['machine']}"
-    if not args.only and not args.quick:
-        # First, because a child's peak starts from its parent's size.
-        output = subprocess.check_output([sys.executable, "-m", "benchmarks.memory"])
-        memory = report["streamed_moments"] = json.loads(output)
-        notes += (
-            f"\nA million paths of 10,000 steps with streamed moments: {memory['seconds']:.1f} s, "
-            f"peak memory {memory['peak_bytes'] / 1e9:.2f} GB (target 1 GB)."
-        )
-    for work in WORKLOADS:
-        if args.quick:
-            shrunk = {"n_paths": work.n_paths // 16} if work.n_paths > 1 else {"n_steps": 400_000}
-            work = dataclasses.replace(work, **shrunk)
-        if not args.only or work.name in args.only:
-            print(f"Timing {work.name}", file=sys.stderr)
-            report["rows"].append(measure(work, 1 if args.quick else args.repeats))
-
-    text = f"{table(report['rows'])}\n\n{notes}\n"
-    args.out.mkdir(parents=True, exist_ok=True)
-    (args.out / "simulation.md").write_text(text, encoding="utf-8")
-    (args.out / "simulation.json").write_text(json.dumps(report, indent=2), encoding="utf-8")
-    print(text)
-
-
-if __name__ == "__main__":
-    main()
+def memory() -> dict[str, tuple[str, dict[str, Any]]]:
+    title = "A million paths of 10,000 steps with streamed moments"
+    return {"streamed_moments": (title, cost_of("benchmarks.memory"))}

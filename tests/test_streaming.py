@@ -1,9 +1,6 @@
 """The accumulator: chunks, merges, mapped files and simulations give the result of one call."""
 
-import json
 import pickle
-import subprocess
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxsde as js
+from benchmarks.timing import cost_of
 from jaxsde.ensemble import tiles
 from jaxsde.series import block
 from tests.records import assert_same, ou
@@ -101,8 +99,7 @@ def test_a_mapped_file(tmp_path, monkeypatch, mode):
 @pytest.mark.long
 @pytest.mark.parametrize("source", ["chunks", "file"])
 def test_a_billion_samples_need_less_than_a_gigabyte(source):
-    command = [sys.executable, "-m", "benchmarks.streaming", source]
-    report = json.loads(subprocess.check_output(command))
+    report = cost_of("benchmarks.streaming", source)
     assert report["increments"] == 10**9 - 1
     assert report["peak_bytes"] < 1e9
 
