@@ -290,7 +290,7 @@ def test_windows_resolve_a_drift_that_changes():
 
 
 def test_it_warns_when_no_limit_can_be_read_off():
-    noisy = ou(16_000, 0.01) + np.random.default_rng(1).normal(0, 0.1, 16_000)
+    noisy = ou(200_000, 0.01) + np.random.default_rng(1).normal(0, 0.03, 200_000)
     for x, cause in (ou(8000, 2.0), "too slowly"), (noisy, "measurement noise or is coarsely"):
         with pytest.warns(js.ExtrapolationWarning, match=cause) as caught:
             js.kramers_moyal(x, dt=1)

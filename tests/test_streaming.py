@@ -104,10 +104,11 @@ def test_a_billion_samples_need_less_than_a_gigabyte(source):
     assert report["peak_bytes"] < 1e9
 
 
-def test_the_recorder_gives_the_result_of_the_stored_paths(monkeypatch):
+@pytest.mark.parametrize("others", [{}, {"each step": js.Moments()}])
+def test_the_recorder_gives_the_result_of_the_stored_paths(monkeypatch, others):
     monkeypatch.setattr(tiles, "_CPU_TILE_ELEMENTS", 64)  # So that tiles are merged.
     settings = SETTINGS | {"windows": 3}
-    record = {"km": js.KramersMoyal(every=2, **settings), "paths": js.Paths(2)}
+    record = {"km": js.KramersMoyal(every=2, **settings), "paths": js.Paths(2)} | others
     model = js.SDE(lambda x: -x, [[1, 0], [0.5, 0.5]])
     with jax.enable_x64(True):
         run = js.simulate(model, [0, 0], 85.015, 0.01, n_paths=128, key=0, t0=1.0, record=record)

@@ -3,20 +3,18 @@
 import dataclasses
 from collections.abc import Hashable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxsde.ensemble.recorders.kramers_moyal import KramersMoyalRecorder
 from jaxsde.ensemble.recorders.moments import Moments
 from jaxsde.ensemble.recorders.paths import Final, Paths
 from jaxsde.ensemble.recorders.protocol import Record, Recorder, Statistic
 from jaxsde.model.advice import ExplainedError, explained_errors
-from jaxsde.numerics.arrays import bytes_of
 from jaxsde.numerics.tracing import Traced, trace
-
-_LARGE_STATE = 8  # Times the paths' own.
 
 
 class Ticks(NamedTuple):
@@ -26,20 +24,41 @@ class Ticks(NamedTuple):
     x: Array
 
 
+class Probe(Protocol):
+    """A pytree, so that the loop is compiled for what it does and not for its numbers."""
+
+    @property
+    def every(self) -> int | None: ...
+
+    @property
+    def shapes(self) -> Record:
+        """The shapes and dtypes of the state and of one row."""
+
+    def begin(self, t: Array, x: Array, capacity: int) -> Record:
+        """A record with room for `capacity` rows, of which the first holds the start."""
+
+    def observe(self, state: Any, ticks: Ticks, due: Array, *, sparse: bool) -> Record:
+        """Update at the ticks that are due. There is a row for each tick, due or not.
+
+        With `sparse`, most ticks may not be due. Without it, those that are come first.
+        """
+
+    def end(self, record: Record, t: Array, x: Array) -> Record:
+        """What the end of the run adds. Rows written on the way are left out."""
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Probe:
+class _TracedProbe:
     init: Traced
     update: Traced
     every: int | None = dataclasses.field(metadata={"static": True})
 
     @property
     def shapes(self) -> Record:
-        """The shapes and dtypes of the state and of one row."""
         return Record(*self.update.output)
 
     def begin(self, t: Array, x: Array, capacity: int) -> Record:
-        """A record with room for `capacity` rows, of which the first holds the start."""
         if self.every is None:
             return Record(self.init(x), None)
         state, row = self.update(self.init(x), t, x)
@@ -49,14 +68,6 @@ class Probe:
         )
 
     def observe(self, state: Any, ticks: Ticks, due: Array, *, sparse: bool) -> Record:
-        """Update at the ticks that are due. There is a row for each tick, due or not.
-
-        With `sparse`, most ticks may not be due, so it pays to branch around them.
-        """
-
-        # A select would pass over the whole state at each tick.
-        sparse = sparse or bytes_of(state) > _LARGE_STATE * bytes_of(ticks.x[0])
-
         def skip(state: Any, t: Array, x: Array) -> tuple[Any, Any]:
             return state, jax.tree.map(jnp.zeros_like, self.shapes.rows)
 
@@ -72,7 +83,6 @@ class Probe:
         return Record(*jax.vmap(self.update)(state, *ticks))
 
     def end(self, record: Record, t: Array, x: Array) -> Record:
-        """Make the one update of a recorder that looks only at the end. Leave out other rows."""
         if self.every is None:
             return Record(*self.update(record.state, t, x))
         return Record(record.state, None)
@@ -80,6 +90,8 @@ class Probe:
 
 def make_probe(recorder: Recorder, x: jax.ShapeDtypeStruct) -> Probe:
     """Trace a recorder for a group of paths of the shape and dtype of `x`."""
+    if isinstance(recorder, KramersMoyalRecorder):
+        return recorder.probe(x)
     if type(recorder) in (Paths, Final, Moments) and isinstance(recorder, Hashable):
         return _traced_once(recorder, x, jax.enable_x64.value)
     return _traced(recorder, x)
@@ -105,7 +117,7 @@ def _traced(recorder: Recorder, x: jax.ShapeDtypeStruct) -> Probe:
     with explained_errors(subject, f"a group of paths of shape {x.shape}"):
         init = trace(recorder.init, x)
         t = jax.ShapeDtypeStruct((), x.dtype)
-        probe = Probe(init, trace(update, init.output, t, x), recorder.every)
+        probe = _TracedProbe(init, trace(update, init.output, t, x), recorder.every)
     if _dtypes(probe.shapes.state) != _dtypes(init.output):
         raise ValueError(f"{subject} must keep the dtypes that `init` gives its state.")
     has_path_axis = (leaf.shape[:1] == x.shape[:1] for leaf in jax.tree.leaves(probe.shapes))

@@ -35,7 +35,9 @@ def read_recorders(record: Any, clock: Clock, n_paths: int) -> dict[str, Recorde
     recorders = dict(record) if isinstance(record, Mapping) else {UNNAMED: record}
     for name, recorder in recorders.items():
         if isinstance(recorder, KramersMoyal):
-            recorder = recorders[name] = KramersMoyalRecorder(recorder, clock, n_paths)
+            # It has a probe in place of `update`.
+            recorder = KramersMoyalRecorder(recorder, clock, n_paths)  # type: ignore[abstract]
+            recorders[name] = recorder
         is_recorder = isinstance(recorder, Recorder) and hasattr(recorder, "every")
         if isinstance(recorder, type) or not is_recorder:
             raise ValueError(

@@ -75,7 +75,7 @@ class Axis:
             x = xp.where((x < self.edges[0]) | (x >= self.edges[0] + self.period), self.edges[0], x)
         is_inside = (x >= self.edges[0]) & (x < self.edges[-1])
         index = (
-            rank(x, self.edges[1:-1], even=self.even) if len(self) > 1 else xp.zeros(len(x), int)
+            rank(x, self.edges[1:-1], even=self.even) if len(self) > 1 else xp.zeros(x.shape, int)
         )
         return index, is_inside, (x - self.origin) / self.unit
 

@@ -1,5 +1,7 @@
 """What the sums show to be wrong with the data, once all have been seen."""
 
+import inspect
+import traceback
 import warnings
 
 import numpy as np
@@ -19,7 +21,6 @@ from jaxsde.moments.terms import Terms
 _MOST_ROUNDING_SHARE = 0.02  # Of the mean squared increment.
 _MOST_BIAS = 0.1  # As `relative_bias` gives it, which errs on the high side.
 _SIGNIFICANT = 4.0  # Standard errors.
-_CALLER = 6  # Frames up to the user's call.
 
 
 class ExtrapolationWarning(UserWarning):
@@ -81,6 +82,15 @@ def _check_sampling(layout: Layout, terms: Terms) -> None:
             f"Successive increments have a correlation of {correlations[0]:.2f}: the record "
             f"{cause}. The limit at τ = 0 is then off beyond its error bars. See plot_lags().",
             ExtrapolationWarning,
-            stacklevel=_CALLER,
+            stacklevel=_level_of_caller(),
         )
         return
+
+
+def _level_of_caller() -> int:
+    """The user's call is further up from a recorder than from `kramers_moyal`."""
+    modules = (
+        frame.f_globals.get("__name__", "")
+        for frame, _ in traceback.walk_stack(inspect.currentframe())
+    )
+    return 1 + max(i for i, name in enumerate(modules) if name.startswith("jaxsde."))

@@ -10,6 +10,8 @@ import numpy as np
 
 from jaxsde.moments.axis import Axis
 
+N_GROUPS = 32
+
 
 class Form(NamedTuple):
     """The part of a layout that a compiled program depends on."""
@@ -25,6 +27,15 @@ class Form(NamedTuple):
     def halo(self) -> int:
         """How far a sample looks ahead: to the end of the last lags that overlap its own."""
         return 2 * self.lags - 1
+
+    @property
+    def group_length(self) -> int:
+        """The samples in a row that go to one group: a power of two, far above the lags."""
+        return 16 << (self.lags - 1).bit_length()
+
+    @property
+    def group_cycle(self) -> int:
+        return N_GROUPS * self.group_length
 
     @property
     def needs_times(self) -> bool:

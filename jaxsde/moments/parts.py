@@ -8,11 +8,13 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from jaxsde.moments.axis import Axis
 from jaxsde.moments.extrapolation import Extrapolation, dot, regular_extrapolation
 from jaxsde.moments.layout import Form
 from jaxsde.numerics.arrays import namespace
+from jaxsde.numerics.compiling import unfused
 
 # The weight of a sample that has a gap among its lags, and so offers only the direct estimate.
 # It decides a bin that holds nothing else, and is as good as absent from any other.
@@ -20,12 +22,11 @@ _LAST_RESORT = 2.0**-40
 
 
 class Samples(NamedTuple):
-    """Arrays along the samples. The last `form.halo` are only looked ahead to."""
+    """Arrays along the samples, and perhaps then paths. The last `form.halo` are only looked at."""
 
     x: Any  # (components, samples), with NaN for gaps.
     intervals: Any = None  # To the next sample, if sampling is irregular.
     t: Any = None  # If there are windows.
-    is_halo: Any = None  # Marks further samples that are only looked ahead to.
 
 
 class Parts(NamedTuple):
@@ -73,6 +74,8 @@ def sample_parts(form: Form, axes: Sequence[Axis], samples: Samples, is_counted:
     parts = Parts(slot, [each[:n] for each in positions], increments)
     if lags == 1 and form.is_regular:
         return parts
+    if xp is not np:  # Each lag would compute them again.
+        cell, reaches[-1] = unfused(cell.ravel()[0] >= 0, lambda *same: same, cell, reaches[-1])
     closeness = [
         _closeness(state_axes, cell[:n], cell[j : j + n], increments[j - 1]) for j in range(1, lags)
     ]

@@ -8,16 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsde.moments.layout import Layout
+from jaxsde.moments.loops import ACCELERATOR_CHUNK, CPU_CHUNK, sum_sequence, sum_traced_sequence
 from jaxsde.moments.parts import Samples
-from jaxsde.moments.sums import (
-    CPU_CHUNK,
-    Sums,
-    add_traced,
-    group_cycle,
-    sum_in_chunks,
-    sum_in_numpy,
-    table_shapes,
-)
+from jaxsde.moments.sums import Sums, sum_in_numpy, table_shapes
 from jaxsde.numerics.arrays import aligned_empty
 from jaxsde.numerics.compiling import outermost_jit
 from jaxsde.numerics.machine import core_count, default_device
@@ -26,7 +19,7 @@ from jaxsde.series.block import Piece
 from jaxsde.series.series import Series
 
 _MOST_IN_NUMPY = 2**14
-_CPU_PIECE, _ACCELERATOR_PIECE = 2**19, 2**22
+_CPU_PIECE = 2**19
 _MOST_PIECE = 2**24
 _PIECES_IN_A_TASK = 16  # Short enough for Ctrl-C and for an even load.
 _LEAST_FOR_A_THREAD = 2**16
@@ -56,7 +49,7 @@ def sum_series(layout: Layout, series: Series, count: int, first: int = 0) -> To
     # Each piece returns a whole table, which must not cost more than its samples do.
     n_sums = int(np.prod(table_shapes(form, layout.all_axes)[0]))
     length = max(
-        _CPU_PIECE if on_cpu else _ACCELERATOR_PIECE, min(1 << n_sums.bit_length(), _MOST_PIECE)
+        _CPU_PIECE if on_cpu else ACCELERATOR_CHUNK, min(1 << n_sums.bit_length(), _MOST_PIECE)
     )
     kernel = partial(_kernel(on_cpu), form, layout.all_axes, chunk=CPU_CHUNK if on_cpu else length)
     n_threads = max(
@@ -67,7 +60,7 @@ def sum_series(layout: Layout, series: Series, count: int, first: int = 0) -> To
     def sum_piece(buffer: Piece, start: int, stop: int) -> Totals:
         n = min(length, stop - start)
         n_outliers = _read(layout, series, start, n, buffer)
-        number = np.int32((first + start) % group_cycle(form))
+        number = np.int32((first + start) % form.group_cycle)
         sums = kernel(_samples(layout, buffer, n + form.halo), number, np.int32(n))
         # This waits for the kernel, which may be reading the buffer in place.
         return Totals(Sums(np.asarray(sums.table), np.asarray(sums.groups)), n_outliers)
@@ -88,9 +81,7 @@ def sum_traced(layout: Layout, series: Series) -> Totals:
     check_count(len(series), dtype)
     piece = series.traced()
     samples = jax.tree.map(lambda each: jnp.asarray(each, dtype), _samples(layout, piece))
-    axes = layout.rounded_to(dtype).all_axes
-    zeros = Sums.zeros(layout.form, axes, jnp, dtype)
-    return Totals(_add_traced(zeros, layout.form, axes, samples, 0))
+    return Totals(_sum_traced(layout.form, layout.rounded_to(dtype).all_axes, samples))
 
 
 def check_count(n_samples: int, dtype: np.dtype) -> None:
@@ -98,12 +89,12 @@ def check_count(n_samples: int, dtype: np.dtype) -> None:
         refuse_float32(f"cannot count {n_samples:,} samples")
 
 
-_add_traced = jax.jit(add_traced, static_argnames="form")
+_sum_traced = jax.jit(sum_traced_sequence, static_argnames="form")
 
 
 @cache
 def _kernel(on_cpu: bool) -> Any:
-    return outermost_jit(sum_in_chunks, on_cpu=on_cpu, static_argnames=("form", "chunk"))
+    return outermost_jit(sum_sequence, on_cpu=on_cpu, static_argnames=("form", "chunk"))
 
 
 def _samples(layout: Layout, piece: Piece, n_filled: int | None = None) -> Samples:

@@ -62,7 +62,7 @@ def rank(values: AnyArray, thresholds: AnyArray, *, even: bool) -> AnyArray:
         index = np.fmin(np.fmax(place, 0), n_bins).astype(np.intp)
         return index + (values >= thresholds[index])
     nearest = jnp.clip(place, 0, n_bins).astype(jnp.int32)
-    threshold = unfused(low < thresholds[-1], _look_up, thresholds, nearest)
+    threshold = unfused(nearest.ravel()[0] <= n_bins, _look_up, thresholds, nearest)
     return nearest + (values >= threshold).astype(jnp.int32)
 
 
