@@ -8,8 +8,6 @@ from numpy.typing import ArrayLike
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MOST_IN_LEGEND = 10
-
 
 def axes(ax: "Axes | None", xlabel: str, ylabel: str) -> "Axes":
     """Label the given axes, or those of a new figure."""

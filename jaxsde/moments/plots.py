@@ -9,49 +9,30 @@ import numpy as np
 from jaxsde.drawing import curves
 from jaxsde.model.sde import SDE
 from jaxsde.moments.binned import Binned
+from jaxsde.moments.layout import Layout
 
 _Z = 1.96
+_MOST_IN_LEGEND = 10
 _LEAST_DRAWN = 5  # The band of a bin with fewer samples would hide all the rest.
 
 
-def coefficients(windows: Sequence[Binned], ax: Any, model: SDE | None) -> Any:
+def coefficients(windows: Sequence[Binned], ax: Any, model: SDE | None, label: str | None) -> Any:
     layout = windows[0].layout
-    d = layout.form.components
-    axes, grid = curves.panels(ax, d, 2)
-    for i, square in enumerate(layout.form.squares):
-        index = f"[{i}]" if layout.state_shape else ""
+    axes, grid = curves.panels(ax, layout.form.components, 2)
+    for i, pair in enumerate(grid):
         for number, binned in enumerate(windows):
-            line = _fullest_line(np.asarray(binned.raw.lag_count[..., 0]), i)
-            x, value, error, size = (
-                np.asarray(each)[line]
-                for each in (binned.x, binned.mean * binned.scale, binned.stderr, binned.size)
-            )
-            shown = size[:, 0] >= min(_LEAST_DRAWN, np.nanmax(size, initial=0))
-            low, middle, high = np.where(
-                shown[:, None],
-                value + np.multiply.outer([-_Z, 0, _Z], np.nan_to_num(error)),
-                np.nan,
-            )
-            drift = [each[:, i] for each in (low, middle, high)]
-            noise = [np.sqrt(np.maximum(2 * each[:, square], 0)) for each in (low, middle, high)]
+            x, bands = _along(binned, i)
             t = 0.0 if binned.t is None else float(binned.t)
-            truths = (
-                (None, None)
-                if model is None
-                else _evaluated(model, x[shown], t, i, layout.state_shape)
-            )
-            for panel, name, band, truth in zip(
-                grid[i], ("drift", "noise"), (drift, noise), truths, strict=True
-            ):
-                label = name if binned.t is None else f"t = {t:.4g}"
-                curves.band(panel, x[:, i], *band, label=label, marker=".")
-                if truth is not None:
-                    panel.plot(x[shown, i], truth, "k--", lw=1, label=None if number else "model")
-        _label(grid[i], f"x{index}", f"drift{index}", f"noise{index}")
-        if len(windows) <= curves.MOST_IN_LEGEND and (
-            model or len(windows) > 1 or grid[i][0] is grid[i][1]
-        ):
-            grid[i][0].legend()
+            for panel, name, band in zip(pair, ("drift", "noise"), bands, strict=True):
+                text = label or (name if binned.t is None else f"t = {t:.4g}")
+                curves.band(panel, x[:, i], *band, label=text, marker=".")
+            if model is not None:
+                for panel, truth in zip(pair, _evaluated(model, x, t, i, layout), strict=True):
+                    panel.plot(x[:, i], truth, "k--", lw=1, label=None if number else "model")
+        index = _index(layout, i)
+        _label(pair, f"x{index}", f"drift{index}", f"noise{index}")
+        if 1 < len(pair[0].get_legend_handles_labels()[1]) <= _MOST_IN_LEGEND:
+            pair[0].legend()
     return axes
 
 
@@ -60,7 +41,7 @@ def lags(binned: Binned, ax: Any, most: int) -> Any:
     axes, grid = curves.panels(ax, layout.form.components, 2)
     tau, rates, limits = binned.tau, binned.rates, binned.mean * binned.scale
     for i, square in enumerate(layout.form.squares):
-        index = f"[{i}]" if layout.state_shape else ""
+        index = _index(layout, i)
         counts = binned.raw.lag_count[..., 0]
         line = _fullest_line(counts, i)
         filled = np.flatnonzero(counts[line] >= counts[line].max() / 20)
@@ -72,8 +53,23 @@ def lags(binned: Binned, ax: Any, most: int) -> Any:
                 error = _Z * binned.stderr[line][j, column]
                 panel.errorbar(0, limits[line][j, column], error, fmt="o", color=color)
         _label(grid[i], "τ", f"M₁{index} / τ", f"M₂{index} / 2τ")
-        grid[i][0].legend(fontsize="small")
+        grid[i][1].legend(fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
     return axes
+
+
+def _along(binned: Binned, component: int) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
+    """The positions on one line of bins, and the low, middle and high of drift and of noise."""
+    line = _fullest_line(np.asarray(binned.raw.lag_count[..., 0]), component)
+    arrays = binned.x, binned.mean * binned.scale, binned.stderr, binned.size
+    x, value, error, size = (np.asarray(each)[line] for each in arrays)
+    is_drawn = size >= min(_LEAST_DRAWN, np.nanmax(size, initial=0))
+    band = np.where(is_drawn, value + np.multiply.outer([-_Z, 0, _Z], np.nan_to_num(error)), np.nan)
+    d2 = band[..., binned.layout.form.squares[component]]
+    return np.where(is_drawn, x, np.nan), (band[..., component], np.sqrt(np.maximum(2 * d2, 0)))
+
+
+def _index(layout: Layout, component: int) -> str:
+    return f"[{component}]" if layout.state_shape else ""
 
 
 def _fullest_line(counts: np.ndarray, axis: int) -> tuple[Any, ...]:
@@ -83,12 +79,13 @@ def _fullest_line(counts: np.ndarray, axis: int) -> tuple[Any, ...]:
 
 
 def _evaluated(
-    model: SDE, x: np.ndarray, t: float, component: int, state_shape: tuple[int, ...]
+    model: SDE, x: np.ndarray, t: float, component: int, layout: Layout
 ) -> tuple[np.ndarray, np.ndarray]:
     """One component's drift, and its noise from all Brownian motions together."""
     with jax.enable_x64(True):
         f, g = map(
-            np.asarray, jax.vmap(lambda x: model.coefficients(x, t))(x.reshape(-1, *state_shape))
+            np.asarray,
+            jax.vmap(lambda x: model.coefficients(x, t))(x.reshape(-1, *layout.state_shape)),
         )
     g = np.linalg.norm(g, axis=-1) if g.ndim == 3 else np.abs(g if g.ndim == 2 else g[:, None])
     return f.reshape(x.shape)[:, component], np.broadcast_to(g, x.shape)[:, component]

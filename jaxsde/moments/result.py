@@ -155,14 +155,16 @@ class KramersMoyalResult:
         """Polynomials of at most these degrees, with only the terms that the data support."""
         return PolynomialFit.of(self._observations(), drift, d2)
 
-    def plot(self, ax: Any = None, *, model: SDE | None = None) -> Any:
+    def plot(self, ax: Any = None, *, model: SDE | None = None, label: str | None = None) -> Any:
         """Draw drift and noise with 95% bands, and a model's on top. Returns the axes.
 
         `ax` is one for each of the two, or one for both. A vector state is drawn along each
         component, on the line of bins that holds the most samples.
         """
         windows = range(len(self.count)) if self._has_windows else ()
-        return plots.coefficients([self._binned[i] for i in windows] or [self._binned], ax, model)
+        return plots.coefficients(
+            [self._binned[i] for i in windows] or [self._binned], ax, model, label
+        )
 
     def plot_lags(self, ax: Any = None, *, most: int = 7) -> Any:
         """Draw `M / (n! τ)` against τ for up to `most` bins, and the estimates at τ = 0."""
