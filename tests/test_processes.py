@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import select
 import signal
 import subprocess
@@ -16,9 +17,9 @@ import jaxsde as js
 ROOT = Path(__file__).parent.parent
 
 
-def python(*arguments, **environment):
+def python(*arguments, cwd=ROOT, **environment):
     command = [sys.executable, *arguments]
-    done = subprocess.run(command, env=os.environ | environment, cwd=ROOT, capture_output=True)
+    done = subprocess.run(command, env=os.environ | environment, cwd=cwd, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     return done.stdout.decode()
 
@@ -103,3 +104,20 @@ def test_the_example_runs(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_million_long_paths_stream_in_under_a_gigabyte():
     assert json.loads(python("-m", "benchmarks.memory"))["peak_bytes"] < 1e9
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("3_1", r"variance 0\.[45]"),
+        ("3_2", r"20 of 20 paths failed, the first at t = 0\.03"),
+        ("6_1", r"At x = -0\.5: drift 0\.[45]"),
+        ("6_2", r"drift = \([23]\.\d+ ± [\d.]+\) x\n"),
+        ("6_3", r"drift = \([01]\.\d+ ± [\d.]+\) x - \([12]\.\d+ ± [\d.]+\) x\^3\n"),
+    ],
+)
+def test_the_exercises_run(name, expected, tmp_path):
+    script = ROOT / "examples" / "exercises" / f"exercise_{name}.py"
+    assert re.search(expected, python("-W", "error:::__main__", script, cwd=tmp_path))
+    assert (tmp_path / f"exercise_{name}.png").exists()

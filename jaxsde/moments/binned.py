@@ -106,10 +106,9 @@ class Binned:
         mean = xp.where(terms.weight > 0, self.mean, 0)
         scatter = terms.square - mean * (2 * terms.weighted_value - mean * terms.weight_squared)
         if self.layout.form.lags > 1:
-            # Higher orders come from jumps, which add up over steps as the first order does.
-            is_second = np.array([len(each) == 2 for each in self.layout.form.monomials], int)
+            orders = np.array([len(each) for each in self.layout.form.monomials])
             overlap = terms.shared / xp.where(terms.alone > 0, terms.alone, 1)
-            scatter = scatter * (1 + 2 * overlap)[..., is_second]
+            scatter = scatter * (1 + 2 * overlap)[..., orders - 1]
         unbiased = terms.weight**2 - terms.weight_squared
         return ratio(xp.maximum(scatter, 0), xp.where(self.size > 1.001, unbiased, 0))
 
@@ -163,8 +162,9 @@ def split_columns(form: Form, table: AnyArray) -> Terms:
             lag_power=terms.value,
         )
     if form.is_regular:
-        same = regular_extrapolation(form.lags, form.degree)
-        alone = terms.weight_squared * np.array([same.variance(1), same.variance(2)])
+        degrees = enumerate(form.degrees, 1)
+        variances = [regular_extrapolation(form.lags, p).variance(order) for order, p in degrees]
+        alone = terms.weight_squared * np.array(variances)
         return terms._replace(alone=alone, lag_time=terms.lag_count * np.arange(1.0, form.lags + 1))
     return terms
 

@@ -69,12 +69,12 @@ def _check_sampling(layout: Layout, terms: Terms) -> None:
             continue
         # One glitch can outweigh all other increments, and then the error is that of one sample.
         spread = square**0.5 / (rate[0] * terms.weight[0])
-        margin = _SIGNIFICANT * spread / relative_spread(form.lags, form.degree)
+        margin = _SIGNIFICANT * spread / relative_spread(form.lags, form.degrees[1])
         correlations = np.diff(np.arange(1, form.lags + 1) * rate / (2 * rate[0]), 2, prepend=0)
         decay = decay_from(correlations[0] + margin)
         if form.lags > 2 and is_measurement_noise(correlations[0], correlations[1], margin):
             cause = "has measurement noise or is coarsely rounded"
-        elif decay > 0 and relative_bias(form.lags, form.degree, decay) > _MOST_BIAS:
+        elif decay > 0 and relative_bias(form.lags, form.degrees[1], decay) > _MOST_BIAS:
             cause = f"is sampled too slowly for {form.lags} lags, or has measurement noise"
         else:
             continue

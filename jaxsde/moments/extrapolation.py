@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-_SAFETY = 2.5  # d2 relaxes at twice the rate of x, and a nonlinear model faster in places.
+_SAFETY = 1.25  # A nonlinear model has faster modes than its mean decay shows.
 _LEAST_PERSISTENCE = 0.3  # As a share of that of OU. A nonlinear model has faster modes as well.
 _LEAST_NOISE_CORRELATION = 0.02
 
@@ -44,10 +44,12 @@ class Extrapolation(NamedTuple):
         return self.covariance(self, 0, order)
 
     def covariance(self, later: Self, shift: int, order: int) -> Any:
-        """With the number of the sample `shift` later, for Brownian motion, up to a constant."""
-        return dot(
-            self.loadings[shift:], map(operator.mul, later.loadings, later.growth[order - 1])
-        )
+        """With the number of the sample `shift` later, for Brownian motion, up to a constant.
+
+        Orders above 2 come from jumps, which add up over the steps as the first order does.
+        """
+        growth = later.growth[order == 2]
+        return dot(self.loadings[shift:], map(operator.mul, later.loadings, growth))
 
 
 @cache
@@ -55,9 +57,9 @@ def regular_extrapolation(lags: int, degree: int) -> Extrapolation:
     return Extrapolation.over([1.0] * lags, degree)
 
 
-def relative_bias(lags: int, degree: int, decay: float) -> float:
-    """What is left of the bias in d2, if correlations fall by `exp(-decay)` in an interval."""
-    rate = max(_SAFETY * decay, 1e-12)
+def relative_bias(lags: int, degree: int, decay: float, order: int = 2) -> float:
+    """What is left of the bias, if correlations fall by `exp(-decay)` in an interval."""
+    rate = max(_SAFETY * order * decay, 1e-12)
     saturating = -np.expm1(-rate * np.arange(1, lags + 1)) / rate
     return abs(float(saturating @ regular_extrapolation(lags, degree).coefficients) - 1)
 

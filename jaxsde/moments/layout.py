@@ -19,7 +19,7 @@ class Form(NamedTuple):
     components: int
     order: int
     lags: int
-    degree: int
+    degrees: tuple[int, ...]  # Of the polynomial in τ, for each order from 1 on.
     is_regular: bool
     has_windows: bool
 

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from jaxsde.moments.axis import Axis
+from jaxsde.moments.degrees import choose_degrees, default_lags
 from jaxsde.moments.layout import Form, Layout
-from jaxsde.moments.pilot import DEFAULT_LAGS, Pilot
+from jaxsde.moments.pilot import Pilot
 from jaxsde.moments.sums import table_shapes
 from jaxsde.numerics.arguments import positive_number, whole_number
 from jaxsde.numerics.binning import MOST_BINS, read_edges
@@ -18,6 +19,7 @@ from jaxsde.series.sampling import Sampling
 _MOST_COMPONENTS = 3
 _MOST_ORDER = 16  # The square of a higher power could overflow.
 _MOST_LAGS, _MOST_IRREGULAR_LAGS = 100, 40
+_MOST_DEGREE = 8
 _MOST_MOMENTS = 1000  # Lags times monomials. Each is a part of the compiled program.
 _MOST_SUMS = 2**26
 _MOST_KERNEL_BINS = 4096  # Along an axis. The kernel is a dense matrix.
@@ -43,7 +45,7 @@ class Options:
         if self.lags is not None:
             vars(self)["lags"] = whole_number("lags", self.lags, 1, 2**62)
         if self.degree is not None:
-            most = min((self.lags or _MOST_LAGS) - 1, 8)
+            most = min((self.lags or _MOST_LAGS) - 1, _MOST_DEGREE)
             vars(self)["degree"] = whole_number(
                 "degree, which is below lags,", self.degree, 0, most
             )
@@ -68,9 +70,9 @@ class Options:
         if self.lags is not None and self.lags >= longest:
             raise lag_beyond_record(self.lags)
         axes, fences = self._axes(components, pilot)
-        lags, degree = self._extrapolation(longest, pilot, axes)
+        lags, degrees = self._extrapolation(longest, pilot, axes)
         window, epoch = self._window(sampling.dt, time_span)
-        form = Form(components, self.order, lags, degree, sampling.is_regular, window is not None)
+        form = Form(components, self.order, lags, degrees, sampling.is_regular, window is not None)
         layout = Layout(form, state_shape, axes, sampling.dt, window, epoch, fences)
         _check_size(layout)
         return layout
@@ -119,16 +121,19 @@ class Options:
 
     def _extrapolation(
         self, longest: float, pilot: Pilot | None, axes: tuple[Axis, ...]
-    ) -> tuple[int, int]:
+    ) -> tuple[int, tuple[int, ...]]:
         if self.degree is not None:
-            lags = self.lags or max(DEFAULT_LAGS, self.degree + 2)
+            lags = self.lags or default_lags(self.degree)
             if lags >= longest:
                 raise lag_beyond_record(lags)
-            return lags, self.degree
-        if pilot and self.lags != 1:
-            return pilot.extrapolation(self.lags, axes)
-        lags = self.lags or int(min(DEFAULT_LAGS, longest - 1))
-        return lags, min(lags - 1, _BLIND_DEGREE)
+            return lags, (self.degree,) * self.order
+        most_lags, of_drift, of_d2 = self.lags or longest - 1, _BLIND_DEGREE, _BLIND_DEGREE
+        if pilot and most_lags > 1:
+            most_lags, of_drift, of_d2 = choose_degrees(pilot, self.lags, axes)
+        # For a diffusion, M / τ of a higher order starts at a higher power of τ.
+        higher = [min(of_d2 + (order - 1) // 2, _MOST_DEGREE) for order in range(2, self.order + 1)]
+        lags = self.lags or int(min(max(default_lags(of_d2), higher[-1] + 1), most_lags))
+        return lags, tuple(min(each, lags - 1) for each in (of_drift, *higher))
 
     def _window(self, dt: float, span: tuple[float, float] | None) -> tuple[Axis | None, float]:
         if self.windows is None:

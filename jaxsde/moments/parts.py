@@ -97,32 +97,38 @@ def _extrapolated(
     xp, lags, n = namespace(parts.slot), form.lags, len(parts.slot)
     is_whole, dtype = reaches[-1], parts.positions[0].dtype
     counts = [each[:n].astype(dtype) for each in reaches]
-    if form.is_regular:
-        shifted = [regular_extrapolation(lags, form.degree)] * lags
-        whole_weight, first_interval, lag_time = is_whole.astype(dtype), 1.0, []
-    else:
-        steps = [intervals[k : k + len(is_whole)] for k in range(lags)]
-        extrapolation = Extrapolation.over(steps, form.degree)
-        shifted = [
-            jax.tree.map(operator.itemgetter(slice(j, j + n)), extrapolation) for j in range(lags)
-        ]
-        whole_weight, first_interval = is_whole / extrapolation.variance(1), intervals[:n]
+    first_interval, lag_time = 1.0, []
+    if not form.is_regular:
+        first_interval = intervals[:n]
         lag_time = list(map(operator.mul, counts, _running(intervals, lags, n, operator.add)))
+    by_order = [_extrapolation(form, degree, intervals, len(is_whole)) for degree in form.degrees]
+    whole_weight = is_whole.astype(dtype) / (1 if form.is_regular else by_order[1].variance(1))
+    weight = xp.where(is_whole[:n], whole_weight[:n], _LAST_RESORT * first_interval)
 
-    own, is_whole = shifted[0], is_whole[:n]
-    weight = xp.where(is_whole, whole_weight[:n], _LAST_RESORT * first_interval)
-    values = [
-        xp.where(is_whole, weight * dot(own.coefficients, by_lag), _LAST_RESORT * by_lag[0])
-        for by_lag in zip(*(powers(form, each) for each in parts.increments), strict=True)
-    ]
+    def shifted(order: int, shift: int = 0) -> Extrapolation:
+        whole = by_order[order - 1]
+        return whole if form.is_regular else jax.tree.map(lambda a: a[shift : shift + n], whole)
+
+    def value(monomial: tuple[int, ...], *by_lag: Any) -> Any:
+        limit = dot(shifted(len(monomial)).coefficients, by_lag)
+        return xp.where(is_whole[:n], weight * limit, _LAST_RESORT * by_lag[0])
+
+    values = list(map(value, form.monomials, *(powers(form, each) for each in parts.increments)))
     alone, shared = [], []
     seen = [whole_weight[j : j + n] * close for j, close in enumerate(closeness, 1)]
-    for order in (1, 2) if lags > 1 else ():
-        covariances = (own.covariance(shifted[j], j, order) for j in range(1, lags))
+    for order in range(1, form.order + 1) if lags > 1 else ():
+        own = shifted(order)
+        covariances = (own.covariance(shifted(order, j), j, order) for j in range(1, lags))
         shared.append(whole_weight[:n] * dot(covariances, seen))
         if not form.is_regular:
             alone.append(weight**2 * own.variance(order))
     return Parts(*parts[:3], weight, values, counts, lag_time, alone, shared)
+
+
+def _extrapolation(form: Form, degree: int, intervals: Any, length: int) -> Extrapolation:
+    if form.is_regular:
+        return regular_extrapolation(form.lags, degree)
+    return Extrapolation.over([intervals[k : k + length] for k in range(form.lags)], degree)
 
 
 def _locate(axes: Sequence[Axis], coordinates: Sequence[Any]) -> tuple[Any, list[Any]]:

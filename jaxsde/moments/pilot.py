@@ -1,4 +1,4 @@
-"""Choices that are made from a few thousand samples, before the one pass over all of them."""
+"""A few thousand samples and the bins that they suggest, before the one pass over all."""
 
 import math
 from collections.abc import Sequence
@@ -8,16 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsde.moments.axis import Axis
-from jaxsde.moments.extrapolation import (
-    decay_from,
-    is_measurement_noise,
-    relative_bias,
-    relative_spread,
-)
 from jaxsde.series.series import Series
 
-DEFAULT_LAGS = 4
-_MOST_DEGREE = 5
 _SIZE = 2**13
 _SCANNED_PIECE = 2**17
 _FOR_EACH_QUANTILE, _MOST_FOR_QUANTILES = 2000, 2**20
@@ -28,8 +20,6 @@ _OUTER_SAMPLES, _OUTER_SHARE = 50, (0.002, 0.05)  # What lies beyond the equal b
 _MOST_BINS = {1: 40, 2: 20, 3: 12}
 _MOST_KERNEL_BINS = {1: 400, 2: 80, 3: 32}
 _BINS_IN_A_BANDWIDTH = 3
-_LEAST_WHOLE, _LEAST_WHOLE_SHARE = 16, 0.1  # Of the samples, those that have all their lags.
-_MOST_SMOOTH_DECAY = 0.1
 
 
 class _Bulk(NamedTuple):
@@ -39,7 +29,7 @@ class _Bulk(NamedTuple):
 
 class Pilot:
     def __init__(self, series: Series) -> None:
-        self._series = series
+        self.series = series
         self._bulks: dict[int, _Bulk] = {}
 
     def has_negatives(self, component: int) -> bool:
@@ -48,7 +38,7 @@ class Pilot:
     def default_count(
         self, component: int, span: Sequence[float] | None, bandwidth: float | None
     ) -> int:
-        d = self._series.components
+        d = self.series.components
         count = int(np.clip(round(self._n_known ** (1 / (d + 2))), 1, _MOST_BINS[d]))
         if bandwidth is None:
             return count
@@ -71,54 +61,22 @@ class Pilot:
         beyond *= bool(values[beyond] < values[-1 - beyond])
         return np.unique(np.linspace(values[beyond], values[-1 - beyond], count + 1)), fences
 
-    def extrapolation(self, lags: int | None, axes: Sequence[Axis]) -> tuple[int, int]:
-        """The lags and the lowest degree whose bias hides in the error of the whole record."""
-        x = self._series.windows(_SIZE, _MOST_DEGREE + 3)
+    def windows(self, length: int, axes: Sequence[Axis]) -> np.ndarray:
+        """Short runs of samples, `(components, length, runs)`, with outliers as gaps."""
+        x = self.series.windows(_SIZE, length)
         for i, axis in enumerate(axes):
             if axis.period is None:
                 low, high = self._bulk(i).fences
                 x[i, (x[i] < low) | (x[i] > high)] = np.nan
-        steps = np.array([axis.steps(rows) for axis, rows in zip(axes, x, strict=True)])
-        reaches = np.logical_and.accumulate(~np.isnan(steps).any(axis=0))
-        counts = reaches.sum(axis=1)
-        enough = max(_LEAST_WHOLE, _LEAST_WHOLE_SHARE * counts[0])
-        most_lags = lags or max(int((counts >= enough).sum()), 1)
-        if most_lags == 1:
-            return 1, 0
-        depth = min(most_lags, 3)
-        decay = self._decay(steps[:, :depth].compress(reaches[depth - 1], axis=2), axes)
-        n_whole = max(counts[:most_lags][-1] * len(self._series) / x.shape[2], 1)
-        for degree in range(1, min(most_lags - 1, _MOST_DEGREE) + 1):
-            choice = lags or min(max(DEFAULT_LAGS, degree + 2), most_lags), degree
-            if relative_bias(*choice, decay) <= relative_spread(*choice) / math.sqrt(n_whole):
-                break
-        return choice
-
-    def _decay(self, steps: np.ndarray, axes: Sequence[Axis]) -> float:
-        """How much of its memory the fastest component loses in an interval."""
-        n, decays = max(steps.shape[2], 1), [0.0]
-        for i, (rows, axis) in enumerate(zip(steps, axes, strict=True)):
-            if (power := np.vdot(rows, rows) / len(rows)) > 0:
-                first, second = rows[[1, -1]] @ rows[0] / power
-                # A higher degree would only amplify measurement noise.
-                decay = decay_from(
-                    second if is_measurement_noise(first, second, n**-0.5) else first
-                )
-                decays.append(decay if decay > 0 else min(-decay, _MOST_SMOOTH_DECAY))
-                if axis.period is None:  # A lower bound, which is precise where the above is not.
-                    decays.append(power / n / (2 * np.var(self._bulk(i).values / axis.unit)))
-        # The whole record has smaller errors than the pilot, so allow for what this cannot see.
-        unseen = n**-0.5 if len(self._series) > _SIZE else 0.0
-        # Irregular samples with long intervals get more weight.
-        return (max(decays) + unseen) * (1 if self._series.sampling.is_regular else 1.5)
+        return x
 
     @cached_property
     def _sampled(self) -> np.ndarray:
-        return _without_gaps(self._series.windows(_SIZE, 1)[:, 0])
+        return _without_gaps(self.series.windows(_SIZE, 1)[:, 0])
 
     @cached_property
     def _n_known(self) -> float:
-        return max(self._sampled.shape[1] * max(len(self._series) / _SIZE, 1), 1)
+        return max(self._sampled.shape[1] * max(len(self.series) / _SIZE, 1), 1)
 
     @cached_property
     def _values(self) -> np.ndarray:
@@ -126,7 +84,7 @@ class Pilot:
 
     def _known(self, size: int) -> np.ndarray:
         """Samples that are not gaps, `(components, samples)`."""
-        series = self._series
+        series = self.series
         x = self._sampled if size == _SIZE else _without_gaps(series.windows(size, 1)[:, 0])
         if len(series) > size and (x.shape[1] < _LEAST_VALUES or _is_mostly_one_value(x)):
             x = self._scanned(size)
@@ -136,9 +94,9 @@ class Pilot:
 
     def _scanned(self, size: int) -> np.ndarray:
         """For a record that is nearly all gaps or one value. It keeps each piece's extremes."""
-        starts, parts = range(0, len(self._series), _SCANNED_PIECE), []
+        starts, parts = range(0, len(self.series), _SCANNED_PIECE), []
         for start in starts:
-            x = _without_gaps(self._series.piece(start, _SCANNED_PIECE).x)
+            x = _without_gaps(self.series.piece(start, _SCANNED_PIECE).x)
             if x.size:
                 every = max(x.shape[1] * len(starts) // size, 1)
                 parts += [x[:, ::every].copy(), x[:, [*x.argmin(axis=1), *x.argmax(axis=1)]]]
@@ -148,7 +106,7 @@ class Pilot:
         if component not in self._bulks:
             bulk = self._bulks[component] = _bulk_of(self._values[component])
             if bulk.values[0] == bulk.values[-1]:
-                raise constant_series(component, self._series.state_shape)
+                raise constant_series(component, self.series.state_shape)
         return self._bulks[component]
 
 

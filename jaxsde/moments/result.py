@@ -113,9 +113,9 @@ class KramersMoyalResult:
         return self._layout.form.lags
 
     @property
-    def degree(self) -> int:
-        """Of the polynomial in τ that was extrapolated."""
-        return self._layout.form.degree
+    def degrees(self) -> tuple[int, ...]:
+        """Of the polynomial in τ, for each order from 1 on."""
+        return self._layout.form.degrees
 
     @property
     def tau(self) -> AnyArray:
@@ -175,7 +175,7 @@ class KramersMoyalResult:
         title = f"Kramers-Moyal estimate in {' × '.join(str(len(a)) for a in layout.axes)} bins"
         if is_traced(self.count) or self.count.ndim > len(layout.shape):
             return f"{title}, from a transformed call"
-        method = f"{form.lags} lags extrapolated at degree {form.degree}"
+        method = f"{form.lags} lags extrapolated at degrees {form.degrees}"
         lines = [
             f"{title}: {self.count.sum():,} increments, {method if form.lags > 1 else 'direct'}"
         ]

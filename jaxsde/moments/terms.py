@@ -22,7 +22,7 @@ class Terms(NamedTuple):
     weight_squared: Any = ()  # w²
     weighted_value: Any = ()  # w² y
     time: Any = ()  # w t
-    alone: Any = ()  # The variance of w y for Brownian motion, at the orders 1 and 2.
+    alone: Any = ()  # The variance of w y for Brownian motion, at each order.
     shared: Any = ()  # Likewise its covariance with later samples that the same bin sees.
     lag_count: Any = ()  # For each lag.
     lag_time: Any = ()
