@@ -103,6 +103,7 @@ def test_forms_of_a_record_with_holes():
     assert_same(estimate(segments, dt=DT), expected)
     assert_same(estimate(segments, t=[np.arange(len(each)) * DT for each in segments]), expected)
     assert_same(estimate(pd.Series(gapped, DATES).dropna(), dt=DT), expected)
+    assert_same(estimate([segments[0], pd.Series(gapped[600:]).dropna()], dt=DT), expected)
     from_times = estimate(X[is_kept], t=ROWS[is_kept] * DT)
     assert_same(from_times, expected)
     assert from_times.n_breaks == 2

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import jaxsde as js
 from benchmarks.timing import cost_of
 from jaxsde.ensemble import tiles
+from jaxsde.moments import accumulator
 from jaxsde.series import block
 from tests.records import assert_same, ou
 from tests.reference import assert_within
@@ -22,6 +23,13 @@ X = ou(600, 0.05)
 X[[50, 51, 300]] = np.nan
 T = np.cumsum(np.random.default_rng(1).uniform(0.02, 0.08, 600)) + 100 * (np.arange(600) >= 400)
 OU = js.SDE(lambda x: -x, 1.0)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _small_batches():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(accumulator, "_LEAST_BATCH", 20)
+        yield
 
 
 @given(cuts=st.lists(st.integers(0, 600) | st.integers(395, 405), max_size=12).map(sorted))

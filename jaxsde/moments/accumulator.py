@@ -1,10 +1,13 @@
 """Kramers-Moyal estimation from data that arrive in chunks."""
 
+import copy
 import dataclasses
+import math
 from typing import Any, Self
 
 import numpy as np
 
+from jaxsde.moments.bins import Binning
 from jaxsde.moments.layout import Layout
 from jaxsde.moments.options import Options
 from jaxsde.moments.passes import Totals, sum_series
@@ -13,6 +16,8 @@ from jaxsde.numerics.arguments import whole_number
 from jaxsde.series.read import is_one_stretch, read_series
 from jaxsde.series.sampling import Sampling, TimeReader
 from jaxsde.series.series import Series
+
+_LEAST_BATCH = 2**15  # Smaller chunks are collected first, as a pass has a fixed cost.
 
 
 class KramersMoyal:
@@ -43,7 +48,9 @@ class KramersMoyal:
         time_unit: Any = "s",
         every: int = 1,
     ) -> None:
-        self.options = Options(bins, range, False, lags, degree, order, bandwidth, period, windows)
+        self.options = Options(
+            Binning(bins, range, bandwidth, period), lags, degree, order, windows
+        )
         self.every = whole_number("every", every, 1, 2**62)
         self._times = TimeReader(time_unit, max_gap)
         self.dt = None if dt is None else self._times.duration("dt", dt)
@@ -73,17 +80,17 @@ class KramersMoyal:
             layout, first = state.layout, state.n_summed
             _check_sampling(layout, sampling)
             series = state.tail.then(series, continues=continues and state.is_open)
-        count = max(len(series) - layout.form.halo, 0)
-        totals = sum_series(layout, series, count, first)
-        totals = totals if state is None else state.totals.plus(totals)
-        tail = series.tail(layout.form.halo)
+        count = len(series) - layout.form.halo if len(series) > _LEAST_BATCH else 0
+        tail = series.tail(len(series) - count)
+        totals = state.totals if state else sum_series(layout, series, 0)
+        if count:
+            totals = totals.plus(sum_series(layout, series, count, first))
         self._state = _State(layout, totals, first + count, tail, continues)
         return self
 
     def merge(self, other: "KramersMoyal") -> "KramersMoyal":
         """A new accumulator with the data of both. No increment joins their records."""
-        merged = object.__new__(type(self))
-        vars(merged).update(vars(self))
+        merged = copy.copy(self)
         a, b = self._state, other._state
         merged._state = a or b
         if a and b:
@@ -111,7 +118,7 @@ class _State:
     layout: Layout
     totals: Totals
     n_summed: int
-    tail: Series  # The samples that wait for those they look ahead to.
+    tail: Series  # The samples that have not been summed yet.
     is_open: bool  # Whether the next chunk may continue the tail.
 
     def ended(self) -> Totals:
@@ -119,5 +126,5 @@ class _State:
 
 
 def _check_sampling(layout: Layout, sampling: Sampling) -> None:
-    if (layout.dt, layout.form.is_regular) != (sampling.dt, sampling.is_regular):
+    if layout.form.is_regular != sampling.is_regular or not math.isclose(layout.dt, sampling.dt):
         raise ValueError("This chunk is not sampled at the same interval as the earlier ones.")

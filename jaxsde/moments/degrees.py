@@ -20,6 +20,7 @@ _LOOK_AHEAD = 9  # Steps. No default has more lags.
 _LEAST_WHOLE, _LEAST_WHOLE_SHARE = 16, 0.1  # Of the samples, those that must have all their lags.
 _MOST_SMOOTH_DECAY = 0.1
 _LEAST_FOR_SLOPES = 1000
+_CAUTION = {1: 1.0, 2: 2.0}  # By order, how many times the real bias on OU the predicted one is.
 _BIN_ERROR = 8.0  # As a multiple of the error of the whole record.
 _FAR_OUT = 0.05  # The share of samples at either end where the drift's slope is not trusted.
 
@@ -54,7 +55,7 @@ def choose_degrees(pilot: Pilot, lags: int | None, axes: Sequence[Axis]) -> tupl
         mean, local = (
             relative_bias(lags, degree, stretch * a, order) for a in (decay, max(steepest))
         )
-        return max(mean, local / _BIN_ERROR)
+        return max(mean / _CAUTION[order], local / _BIN_ERROR)
 
     for of_d2 in range(1, min(most_lags - 1, _MOST_DEGREE) + 1):
         used = lags or min(default_lags(of_d2), most_lags)

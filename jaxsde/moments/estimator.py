@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jaxsde.moments.bins import Binning
 from jaxsde.moments.options import Options
 from jaxsde.moments.passes import sum_series, sum_traced
 from jaxsde.moments.pilot import Pilot
@@ -50,7 +51,8 @@ def kramers_moyal(
     >>> km.x, km.count, km.drift
     (array([1., 5.]), array([2, 2]), array([4., 4.]))
     """
-    options = Options(bins, range, quantiles, lags, degree, order, bandwidth, period, windows)
+    binning = Binning(bins, range, bandwidth, period, quantiles)
+    options = Options(binning, lags, degree, order, windows)
     series = read_series(data, dt, t, TimeReader(time_unit, max_gap))
     is_traced = series.is_traced
     span = None if windows is None or series.longest < 2 else series.time_span

@@ -106,9 +106,9 @@ class Layout:
 
         def numbers(layout: Layout) -> Any:
             axes = [(each.edges.tolist(), each.period, each.bandwidth) for each in layout.all_axes]
-            return layout.form, layout.state_shape, layout.dt, layout.epoch, axes
+            return layout.form, layout.state_shape, layout.epoch, axes
 
-        return numbers(self) == numbers(other)
+        return numbers(self) == numbers(other) and math.isclose(self.dt, other.dt)
 
     def rounded_to(self, dtype: np.dtype) -> "Layout":
         axes = tuple(axis.rounded_to(dtype) for axis in self.axes)

@@ -68,7 +68,7 @@ class KramersMoyalResult:
         return cls._of(Binned.of(layout, sums), n_outside, totals.n_outliers, n_breaks)
 
     @classmethod
-    def _of(cls, binned: Binned, *left_out: Any) -> Self:
+    def _of(cls, binned: Binned, n_outside: Any, n_outliers: int, n_breaks: int) -> Self:
         layout, xp = binned.layout, namespace(binned.table)
         first, second = layout.places(1), layout.places(2)
         d = layout.form.components
@@ -79,7 +79,6 @@ class KramersMoyalResult:
         values, errors = mean * binned.scale, binned.stderr
         units = np.array([[axis.unit] for axis in layout.axes]) / layout.dt**0.5
         noise = clipped_cholesky(mean[..., second.reshape(d, d)]) * units
-        n_outside, n_outliers, n_breaks = left_out
         return cls(
             x=binned.x[..., first],
             count=_counted(binned.raw.lag_count[..., 0]),
@@ -162,9 +161,8 @@ class KramersMoyalResult:
         component, on the line of bins that holds the most samples.
         """
         windows = range(len(self.count)) if self._has_windows else ()
-        return plots.coefficients(
-            [self._binned[i] for i in windows] or [self._binned], ax, model, label
-        )
+        parts = [self._binned[i] for i in windows] or [self._binned]
+        return plots.coefficients(parts, ax, model, label)
 
     def plot_lags(self, ax: Any = None, *, most: int = 7) -> Any:
         """Draw `M / (n! τ)` against τ for up to `most` bins, and the estimates at τ = 0."""
@@ -176,9 +174,8 @@ class KramersMoyalResult:
         if is_traced(self.count) or self.count.ndim > len(layout.shape):
             return f"{title}, from a transformed call"
         method = f"{form.lags} lags extrapolated at degrees {form.degrees}"
-        lines = [
-            f"{title}: {self.count.sum():,} increments, {method if form.lags > 1 else 'direct'}"
-        ]
+        increments = f"{self.count.sum():,} increments over {self.tau[0]:.4g}"
+        lines = [f"{title}: {increments}, {method if form.lags > 1 else 'direct'}"]
         left_out = {
             "increments outside the bins": self.n_outside,
             "outliers read as gaps": self.n_outliers,

@@ -61,6 +61,7 @@ def read_series(data: Any, dt: Any, t: Any, times: TimeReader) -> Series:
             "Give the sampling interval `dt`, the times `t`, or a pandas object with a time index."
         )
     else:
+        named = {name: _with_gaps(name, each, dt, times) for name, each in named.items()}
         sampling, blocks = Sampling(dt), tuple(_regular_blocks(named, dt))[1:]
     return Series(blocks, sampling, state_shape, max(each.resolution for each in segments))
 
@@ -120,6 +121,14 @@ def _segments(data: Any, t: Any) -> dict[str, Segment]:
     return {name: segment for name, segment in segments.items() if len(segment.values)}
 
 
+def _with_gaps(name: str, segment: Segment, dt: float, times: TimeReader) -> Segment:
+    """A segment with an index, among others without one, keeps its holes."""
+    if segment.stamps is None:
+        return segment
+    (block,) = _timed_block({name: segment}, dt, times)[1]
+    return segment._replace(values=block.values.reshape(-1, *segment.values.shape[1:]))
+
+
 def _regular_blocks(named: dict[str, Segment], dt: float) -> Iterator[Block]:
     """Blocks for the segments, each after a gap."""
     for is_long, items in itertools.groupby(
@@ -140,7 +149,7 @@ def _timed_block(
     named: dict[str, Segment], dt: float | None, times: TimeReader
 ) -> tuple[Sampling, tuple[Block, ...]]:
     values, starts = _concatenated(named)
-    stamps = np.concatenate([segment.stamps for segment in named.values()])
+    stamps = _joined([segment.stamps for segment in named.values()])
     sampling, t, cuts = times.timeline(
         stamps, starts[1:], dt, lambda row: _place(row, list(named), starts)
     )
@@ -151,11 +160,15 @@ def _concatenated(named: dict[str, Segment]) -> tuple[Any, np.ndarray]:
     """All values, and the row at which each segment starts."""
     arrays = [segment.values for segment in named.values()]
     starts = np.cumsum([0, *map(len, arrays[:-1])])
-    values = namespace(*arrays).concatenate(arrays) if len(arrays) > 1 else arrays[0]
+    values = _joined(arrays)
     # Here the row can still be named as the user counts it.
     if not isinstance(values, jax.Array) and np.isinf(values).any():
         raise infinite_value(_place(np.nonzero(np.isinf(values))[0][0], list(named), starts))
     return values, starts
+
+
+def _joined(arrays: list[Any]) -> Any:
+    return namespace(*arrays).concatenate(arrays) if len(arrays) > 1 else arrays[0]
 
 
 def _place(row: int, names: Sequence[str], starts: np.ndarray) -> str:

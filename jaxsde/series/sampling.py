@@ -13,6 +13,7 @@ from jaxsde.numerics.arguments import positive_number
 _Duration = datetime.timedelta | np.timedelta64
 
 _GAP_IN_MEDIANS = 20.0  # Poisson sampling passes it once in a million intervals.
+_MOST_FOR_MEDIAN = 2**13
 _JITTER = 0.15  # Of an index that counts as regular. Months differ by a tenth.
 _HOLE = 1.7
 _LEAST_ADJACENT_SHARE = 0.1
@@ -105,6 +106,7 @@ class TimeReader:
             raise ValueError(
                 f"Times must increase, but the time {fault} in {place(row)}: {stamps[row]} follows "
                 f"{stamps[row - 1]}. Sort the rows, or pass separate records as a list."
+                + ("" if dt is None else " If the index means nothing, pass .to_numpy().")
             )
         inner = np.delete(steps, joins - 1) if len(joins) else steps
         span = float(t[0]), float(t[-1])
@@ -117,14 +119,13 @@ class TimeReader:
             t = (t - t.min()) * (dt / step)
         else:
             precision = np.finfo(stamps.dtype if stamps.dtype.kind == "f" else float).eps
-            sampling = self._sampling(inner, rounding=2 * float(precision) * np.abs(t).max())
+            sampling = self._sampling(inner, rounding=2 * float(precision) * max(t.max(), -t.min()))
         cuts = np.flatnonzero(~(steps <= sampling.max_gap)) + 1
         sampling = dataclasses.replace(sampling, stamps=span, n_breaks=len(cuts) - len(joins))
         return Timeline(sampling, t, cuts)
 
     def _sampling(self, steps: np.ndarray, rounding: float) -> Sampling:
-        is_even = np.ptp(steps) <= rounding
-        median = float(steps[0] if is_even else np.median(steps))
+        median = _median(steps)
         max_gap = self._max_gap or _GAP_IN_MEDIANS * median
         kept = steps if steps.max() <= max_gap else steps[steps <= max_gap]
         if not len(kept):
@@ -138,14 +139,14 @@ class TimeReader:
             raise ValueError(f"Times must be numbers, dates or durations, not {stamps.dtype}.")
         if kind in "mM":
             stamps = _fixed_length(stamps)
-        if self._origin is None:
+        if self._origin is None or self._origin != self._origin:  # NaT, from a refused chunk.
             # Subtracting first keeps the digits of Unix times in nanoseconds.
             is_huge = kind in "iu" and abs(int(stamps[0])) > 2**52
             self._origin = stamps[0] if kind == "M" or is_huge else 0
         if kind in "mM":
             return (stamps - self._origin) / self._unit
-        exact = stamps.astype(np.float64 if kind == "f" else np.int64)
-        return np.asarray(exact - int(self._origin), np.float64)
+        exact = stamps.astype(np.float64 if kind == "f" else np.int64, copy=False)
+        return np.asarray(exact - int(self._origin) if self._origin else exact, np.float64)
 
 
 def _timedelta(duration: Any) -> Any:
@@ -159,8 +160,15 @@ def _fixed_length(times: Any) -> Any:
     return times.astype(f"{times.dtype.kind}8[s]") if is_calendar else times
 
 
+def _median(steps: np.ndarray) -> float:
+    """Of a sample, if there are many. A sort of all would outlast the analysis."""
+    if len(steps) > _MOST_FOR_MEDIAN:
+        steps = steps[np.random.default_rng(0).integers(len(steps), size=_MOST_FOR_MEDIAN)]
+    return float(np.median(steps))
+
+
 def _step_of_grid(steps: np.ndarray) -> float:
-    step = float(np.median(steps[steps < 1.5 * steps.min()]))
+    step = _median(steps[steps < 1.5 * steps.min()])
     is_adjacent = np.abs(steps - step) <= _JITTER * step
     if (
         not (is_adjacent | (steps > _HOLE * step)).all()
