@@ -1,6 +1,8 @@
 """The accumulator: chunks, merges, mapped files and simulations give the result of one call."""
 
 import pickle
+import shutil
+import tempfile
 
 import jax
 import jax.numpy as jnp
@@ -107,6 +109,8 @@ def test_a_mapped_file(tmp_path, monkeypatch, mode):
 @pytest.mark.long
 @pytest.mark.parametrize("source", ["chunks", "file"])
 def test_a_billion_samples_need_less_than_a_gigabyte(source):
+    if source == "file" and shutil.disk_usage(tempfile.gettempdir()).free < 3e9:
+        pytest.skip("needs 2 GB of disk")
     report = cost_of("benchmarks.streaming", source)
     assert report["increments"] == 10**9 - 1
     assert report["peak_bytes"] < 1e9

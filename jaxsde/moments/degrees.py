@@ -20,8 +20,9 @@ _LOOK_AHEAD = 9  # Steps. No default has more lags.
 _LEAST_WHOLE, _LEAST_WHOLE_SHARE = 16, 0.1  # Of the samples, those that must have all their lags.
 _MOST_SMOOTH_DECAY = 0.1
 _LEAST_FOR_SLOPES = 1000
-_CAUTION = {1: 1.0, 2: 2.0}  # By order, how many times the real bias on OU the predicted one is.
-_BIN_ERROR = 8.0  # As a multiple of the error of the whole record.
+# By order, the predicted bias that is allowed, in errors of the whole record: at the mean decay,
+# and at the steepest. Set on OU and double wells, for intervals that cover at the least scatter.
+_ALLOWED = {1: (1.0, 2.0), 2: (2.0, 8.0)}
 _FAR_OUT = 0.05  # The share of samples at either end where the drift's slope is not trusted.
 
 
@@ -51,11 +52,10 @@ def choose_degrees(pilot: Pilot, lags: int | None, axes: Sequence[Axis]) -> tupl
     n = max(counts[:depth][-1] * len(series) / x.shape[2], 1)
 
     def bias(lags: int, degree: int, order: int) -> float:
-        """Where the drift is steepest, it need only hide in the error of a bin."""
-        mean, local = (
-            relative_bias(lags, degree, stretch * a, order) for a in (decay, max(steepest))
+        pairs = zip((decay, max(steepest)), _ALLOWED[order], strict=True)
+        return max(
+            relative_bias(lags, degree, stretch * a, order) / allowed for a, allowed in pairs
         )
-        return max(mean / _CAUTION[order], local / _BIN_ERROR)
 
     for of_d2 in range(1, min(most_lags - 1, _MOST_DEGREE) + 1):
         used = lags or min(default_lags(of_d2), most_lags)

@@ -39,6 +39,7 @@ class Sums:
         table, groups = table_shapes(form, axes)
         return cls(jnp.zeros(table, dtype), jnp.zeros(groups, dtype))
 
+    @np.errstate(over="ignore", invalid="ignore")  # The last slot holds arbitrary numbers.
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(self.table + other.table, self.groups + other.groups)
 
