@@ -323,13 +323,23 @@ def test_under_transformations():
         jax.eval_shape(estimate, jax.ShapeDtypeStruct((2**25,), np.float32))
 
 
+def test_traced_float32_gives_no_answer_that_it_cannot_resolve():
+    x = 101_325 + 0.02 * X
+    with pytest.raises(ValueError, match="jax_enable_x64"):
+        jax.jit(lambda x: js.kramers_moyal(x, dt=0.05, bins=[101_324, 101_326]))(x)
+    assert np.isnan(
+        jax.jit(lambda x: js.kramers_moyal(x, dt=0.05, bins=[0, 2e5], lags=1).d2)(x)
+    ).all()
+
+
 def test_concrete_data_keep_float64_inside_a_callers_jit():
     x = 101_325 + 1e-3 * ou(20_000, 0.1)
 
     def d2():
         return js.kramers_moyal(x, dt=0.1, bins=20, lags=1).d2
 
-    np.testing.assert_allclose(jax.jit(d2)(), d2(), rtol=1e-6)
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        np.testing.assert_allclose(jax.jit(d2)(), d2(), rtol=1e-6)
     assert not jax.enable_x64.value
 
 

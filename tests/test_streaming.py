@@ -88,6 +88,10 @@ def test_errors():
         js.KramersMoyal(40, dt=1).add(X)
     with pytest.raises(ValueError, match="merge only if"):
         js.KramersMoyal(4, (0, 1), dt=1).add(X).merge(js.KramersMoyal(4, (0, 2), dt=1).add(X))
+    dates = pd.date_range("2020", periods=600, freq="s")
+    early, late = (js.KramersMoyal(windows=[0, 300], **SETTINGS) for _ in range(2))
+    with pytest.raises(ValueError, match="different first dates"):
+        early.add(X[:300], t=dates[:300]).merge(late.add(X[300:], t=dates[300:]))
     with pytest.raises(ValueError, match="Leave out its dt"):
         js.simulate(OU, 0.0, 1.0, 0.01, key=0, record=js.KramersMoyal(dt=1, **SETTINGS))
     with pytest.raises(ValueError, match="beyond the record"):

@@ -48,10 +48,9 @@ class KramersMoyal:
         time_unit: Any = "s",
         every: int = 1,
     ) -> None:
-        self.options = Options(
-            Binning(bins, range, bandwidth, period), lags, degree, order, windows
-        )
-        self.every = whole_number("every", every, 1, 2**62)
+        binning = Binning(bins, range, bandwidth, period)
+        self.options = Options(binning, lags, degree, order, windows)
+        self.every = whole_number("every", every, 1)
         self._times = TimeReader(time_unit, max_gap)
         self.dt = None if dt is None else self._times.duration("dt", dt)
         self._state: _State | None = None
@@ -90,19 +89,15 @@ class KramersMoyal:
 
     def merge(self, other: "KramersMoyal") -> "KramersMoyal":
         """A new accumulator with the data of both. No increment joins their records."""
-        merged = copy.copy(self)
         a, b = self._state, other._state
-        merged._state = a or b
-        if a and b:
-            if not a.layout.sums_like(b.layout):
-                raise ValueError("Accumulators merge only if their bins, lags and dt are the same.")
-            n_breaks = a.tail.sampling.n_breaks + b.tail.sampling.n_breaks
-            tail = dataclasses.replace(
-                a.tail,
-                sampling=dataclasses.replace(a.tail.sampling, n_breaks=n_breaks),
-                resolution=max(a.tail.resolution, b.tail.resolution),
-            )
-            merged._state = _State(a.layout, a.totals.plus(b.ended()), a.n_summed, tail, False)
+        if a and b and not a.layout.sums_like(b.layout):
+            raise ValueError("Accumulators merge only if their bins, lags and dt are the same.")
+        if a and b and a.layout.window and self._times.origin != other._times.origin:
+            raise ValueError("These windows count from different first dates. Give `t` as numbers.")
+        merged = copy.copy(self if a else other)
+        merged._times = copy.copy(merged._times)
+        if state := (a.plus(b) if a and b else a or b):
+            merged._state = dataclasses.replace(state, is_open=False)
         return merged
 
     def result(self) -> KramersMoyalResult:
@@ -120,6 +115,15 @@ class _State:
     n_summed: int
     tail: Series  # The samples that have not been summed yet.
     is_open: bool  # Whether the next chunk may continue the tail.
+
+    def plus(self, other: "_State") -> "_State":
+        n_breaks = self.tail.sampling.n_breaks + other.tail.sampling.n_breaks
+        tail = dataclasses.replace(
+            self.tail,
+            sampling=dataclasses.replace(self.tail.sampling, n_breaks=n_breaks),
+            resolution=max(self.tail.resolution, other.tail.resolution),
+        )
+        return dataclasses.replace(self, totals=self.totals.plus(other.ended()), tail=tail)
 
     def ended(self) -> Totals:
         return self.totals.plus(sum_series(self.layout, self.tail, len(self.tail), self.n_summed))

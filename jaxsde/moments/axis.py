@@ -65,7 +65,8 @@ class Axis:
     def rounded_to(self, dtype: Any) -> "Axis":
         """The axis that puts each number of `dtype` into the same bin as this one does."""
         origin = float(np.asarray(self.origin, dtype))
-        return dataclasses.replace(self, edges=rounded_up(self.edges, dtype), origin=origin)
+        edges, centers = rounded_up(self.edges, dtype), self.centers.astype(dtype)
+        return dataclasses.replace(self, edges=edges, centers=centers, origin=origin)
 
     def locate(self, x: AnyArray) -> tuple[AnyArray, AnyArray, AnyArray]:
         """Each value's bin, whether it lies within the edges, and its position in units."""

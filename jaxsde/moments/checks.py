@@ -3,6 +3,7 @@
 import inspect
 import traceback
 import warnings
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from jaxsde.moments.layout import Layout
 from jaxsde.moments.options import lag_beyond_record
 from jaxsde.moments.pilot import constant_series
 from jaxsde.moments.terms import Terms
+from jaxsde.numerics.arrays import namespace
 
 _MOST_ROUNDING_SHARE = 0.02  # Of the mean squared increment.
 _MOST_BIAS = 0.1  # As `relative_bias` gives it, which errs on the high side.
@@ -44,21 +46,28 @@ def check_sums(layout: Layout, table: np.ndarray, resolution: float) -> None:
         spans = (f"{axis.edges[0]:g} to {axis.edges[-1]:g}" for axis in layout.axes)
         when = "" if layout.window is None else " and the windows"
         raise ValueError(f"No sample lies within the bins{when}, which span {', '.join(spans)}.")
-    _check_resolution(layout, inside, resolution)
+    if _is_coarse(layout, inside, resolution).any():
+        raise ValueError(
+            "The values are so far from zero that their floating-point type is too coarse for "
+            "their increments. Record or simulate them in float64, or about a nearer origin."
+        )
     if form.lags > 1 and inside.lag_count[1]:
         _check_sampling(layout, inside)
 
 
-def _check_resolution(layout: Layout, terms: Terms, resolution: float) -> None:
-    for i, (axis, square) in enumerate(zip(layout.axes, layout.form.squares, strict=True)):
-        size = abs(axis.origin / axis.unit + terms.position[i] / terms.weight[0])
-        rounding = (resolution * size) ** 2 / 12  # Of two samples, with the mean spacing there.
-        if rounding > _MOST_ROUNDING_SHARE * terms.lag_power[square] / terms.lag_count[0] > 0:
-            raise ValueError(
-                f"The values are near {size * axis.unit:g}, where their floating-point type has "
-                f"a spacing of about {resolution * size * axis.unit:.1g}. That is too coarse for "
-                "their increments. Record or simulate them in float64, or about a nearer origin."
-            )
+def spoiled_if_coarse(layout: Layout, table: Any, resolution: float) -> Any:
+    """A traced table cannot raise an error, so it becomes NaN."""
+    is_coarse = _is_coarse(layout, split_columns(layout.form, table[:-2].sum(axis=0)), resolution)
+    return namespace(table).where(is_coarse.any(), np.nan, table)
+
+
+def _is_coarse(layout: Layout, terms: Terms, resolution: float) -> Any:
+    """For each component, whether rounding is a notable part of its increments."""
+    origins = np.array([axis.origin / axis.unit for axis in layout.axes])
+    spacing = resolution * (origins + terms.position / terms.weight)
+    power = terms.lag_power[np.array(layout.form.squares)] / terms.lag_count[0]
+    # The variance that rounding adds to a difference, averaged over the spacings near there.
+    return (spacing**2 / 12 > _MOST_ROUNDING_SHARE * power) & (power > 0)
 
 
 def _check_sampling(layout: Layout, terms: Terms) -> None:

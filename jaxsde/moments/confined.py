@@ -10,6 +10,7 @@ from jax import Array
 from jaxsde.model.sde import SDE
 from jaxsde.moments.observations import Observations
 from jaxsde.numerics.cholesky import clipped_cholesky
+from jaxsde.numerics.precision import standard_promotion
 
 _OVERSHOOT = 0.25  # Of the box's side. No drift carries a path further out than this.
 _FLOOR = 0.25  # Of the least d2 that was clearly measured.
@@ -45,12 +46,14 @@ def confined_sde(
         held = [each if is_periodic[i] else jnp.clip(each, 0, 1) for i, each in enumerate(u)]
         return held, [(u[i] - held[i]) * sides[i] for i in range(d)]
 
+    @standard_promotion()
     def drift(x: Array, drift_curve: Any) -> Array:
         u, beyond = inside(x)
         values = curves(u, drift_curve)
         f = [values[i] * observations.scale[i] - stiffness[i] * beyond[i] for i in range(d)]
         return jnp.stack(f) if x.ndim else f[0]
 
+    @standard_promotion()
     def noise(x: Array, d2_curve: Any) -> Array:
         values = curves(inside(x)[0], d2_curve)
         for i in range(d):

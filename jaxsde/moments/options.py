@@ -36,7 +36,7 @@ class Options:
     def __post_init__(self) -> None:
         vars(self)["order"] = whole_number("order", self.order, 2, _MOST_ORDER)
         if self.lags is not None:
-            vars(self)["lags"] = whole_number("lags", self.lags, 1, 2**62)
+            vars(self)["lags"] = whole_number("lags", self.lags, 1)
         if self.degree is not None:
             most = min((self.lags or _MOST_LAGS) - 1, _MOST_DEGREE)
             vars(self)["degree"] = whole_number("degree, below lags,", self.degree, 0, most)

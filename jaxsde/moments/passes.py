@@ -1,5 +1,6 @@
 """The pass over a series: in NumPy if it is short, in compiled pieces on threads if it is long."""
 
+import math
 from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
@@ -14,7 +15,12 @@ from jaxsde.moments.sums import Sums, sum_in_numpy, table_shapes
 from jaxsde.numerics.arrays import aligned_empty
 from jaxsde.numerics.compiling import outermost_jit
 from jaxsde.numerics.machine import core_count, default_device
-from jaxsde.numerics.precision import map_in_float64, refuse_float32, traced_dtype
+from jaxsde.numerics.precision import (
+    map_in_float64,
+    refuse_float32,
+    standard_promotion,
+    traced_dtype,
+)
 from jaxsde.series.block import Piece
 from jaxsde.series.series import Series
 
@@ -24,6 +30,7 @@ _MOST_PIECE = 2**24
 _PIECES_IN_A_TASK = 16  # Short enough for Ctrl-C and for an even load.
 _LEAST_FOR_A_THREAD = 2**16
 _MOST_FLOAT32_COUNT = 2**24
+_MOST_FLOAT32_OFFSET = 1e4  # In spans of the bins, which then hold about 1,000 numbers.
 
 
 class Totals(NamedTuple):
@@ -37,25 +44,23 @@ class Totals(NamedTuple):
 def sum_series(layout: Layout, series: Series, count: int, first: int = 0) -> Totals:
     """Sum the first `count` samples, of which `first` came before in the whole record."""
     form = layout.form
-    if count <= _MOST_IN_NUMPY:
-        piece = Piece.empty(form.components, count + form.halo, timed=form.needs_times)
-        n_outliers = _read(layout, series, 0, count, piece)
-        return Totals(
-            sum_in_numpy(form, layout.all_axes, _samples(layout, piece), first), n_outliers
-        )
+    if count > _MOST_IN_NUMPY:
+        return _sum_compiled(layout, series, count, first)
+    piece = Piece.empty(form.components, count + form.halo, timed=form.needs_times)
+    n_outliers = _read(layout, series, 0, count, piece)
+    return Totals(sum_in_numpy(form, layout.all_axes, _samples(layout, piece), first), n_outliers)
 
-    device = default_device()
+
+def _sum_compiled(layout: Layout, series: Series, count: int, first: int) -> Totals:
+    form, device = layout.form, default_device()
     on_cpu = device.platform == "cpu"
+    length, most_threads = (_CPU_PIECE, core_count()) if on_cpu else (ACCELERATOR_CHUNK, 2)
     # Each piece returns a whole table, which must not cost more than its samples do.
-    n_sums = int(np.prod(table_shapes(form, layout.all_axes)[0]))
-    length = max(
-        _CPU_PIECE if on_cpu else ACCELERATOR_CHUNK, min(1 << n_sums.bit_length(), _MOST_PIECE)
-    )
-    kernel = partial(_kernel(on_cpu), form, layout.all_axes, chunk=CPU_CHUNK if on_cpu else length)
-    n_threads = max(
-        min(core_count() if on_cpu else 2, count // max(_LEAST_FOR_A_THREAD, n_sums)), 1
-    )
+    n_sums = math.prod(table_shapes(form, layout.all_axes)[0])
+    length = max(length, min(1 << n_sums.bit_length(), _MOST_PIECE))
+    n_threads = max(min(most_threads, count // max(_LEAST_FOR_A_THREAD, n_sums)), 1)
     task_length = min(-(-count // n_threads), _PIECES_IN_A_TASK * length)
+    kernel = partial(_kernel(on_cpu), form, layout.all_axes, chunk=CPU_CHUNK if on_cpu else length)
 
     def sum_piece(buffer: Piece, start: int, stop: int) -> Totals:
         n = min(length, stop - start)
@@ -71,22 +76,27 @@ def sum_series(layout: Layout, series: Series, count: int, first: int = 0) -> To
         pieces = (sum_piece(buffer, start, stop) for start in range(begin, stop, length))
         return reduce(Totals.plus, pieces)
 
-    return reduce(
-        Totals.plus, map_in_float64(sum_task, range(0, count, task_length), n_threads, device)
-    )
+    begins = range(0, count, task_length)
+    return reduce(Totals.plus, map_in_float64(sum_task, begins, n_threads, device))
 
 
+@standard_promotion()
 def sum_traced(layout: Layout, series: Series) -> Totals:
     dtype = traced_dtype()
-    check_count(len(series), dtype)
+    check_float32(layout, len(series), dtype)
     piece = series.traced()
     samples = jax.tree.map(lambda each: jnp.asarray(each, dtype), _samples(layout, piece))
     return Totals(_sum_traced(layout.form, layout.rounded_to(dtype).all_axes, samples))
 
 
-def check_count(n_samples: int, dtype: np.dtype) -> None:
-    if dtype == np.float32 and n_samples > _MOST_FLOAT32_COUNT:
+def check_float32(layout: Layout, n_samples: int, dtype: np.dtype) -> None:
+    if dtype != np.float32:
+        return
+    if n_samples > _MOST_FLOAT32_COUNT:
         refuse_float32(f"cannot count {n_samples:,} samples")
+    for axis in layout.axes:
+        if abs(axis.origin) > _MOST_FLOAT32_OFFSET * (axis.edges[-1] - axis.edges[0]):
+            refuse_float32(f"cannot resolve increments in such narrow bins near {axis.origin:g}")
 
 
 _sum_traced = jax.jit(sum_traced_sequence, static_argnames="form")

@@ -11,15 +11,17 @@ from jaxsde.drawing.table import table
 from jaxsde.model.sde import SDE
 from jaxsde.moments import plots
 from jaxsde.moments.binned import Binned, ratio, split_columns
-from jaxsde.moments.checks import check_sums
+from jaxsde.moments.checks import check_sums, spoiled_if_coarse
 from jaxsde.moments.layout import Layout
 from jaxsde.moments.observations import Observations
 from jaxsde.moments.passes import Totals
 from jaxsde.moments.polynomial import PolynomialFit
 from jaxsde.moments.smooth import smooth_sde
+from jaxsde.moments.sums import Sums
 from jaxsde.numerics.arguments import whole_number
 from jaxsde.numerics.arrays import AnyArray, is_traced, namespace
 from jaxsde.numerics.cholesky import clipped_cholesky
+from jaxsde.numerics.precision import standard_promotion
 
 _FULLEST_SHOWN = 10
 
@@ -57,11 +59,13 @@ class KramersMoyalResult:
     _binned: Binned
 
     @classmethod
+    @standard_promotion()
     @np.errstate(over="ignore", invalid="ignore")
     def checked(cls, layout: Layout, totals: Totals, n_breaks: int, resolution: float) -> Self:
         sums, xp = totals.sums, namespace(totals.sums.table)
-        # A failed path makes all of a recorder's sums NaN, and has had its own warning.
-        if not is_traced(sums) and not np.isnan(sums.table[0, 0]):
+        if is_traced(sums):
+            sums = Sums(spoiled_if_coarse(layout, sums.table, resolution), sums.groups)
+        elif not np.isnan(sums.table[0, 0]):  # As after a failed path, which has its own warning.
             check_sums(layout, sums.table, resolution)
         outside = split_columns(layout.form, sums.table[-2]).lag_count[0]
         n_outside = _counted(outside) if xp is not np else int(_counted(outside))

@@ -1,5 +1,6 @@
 """Checks of the plain numbers that public calls take."""
 
+import math
 import numbers
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from jaxsde.numerics.arrays import is_traced
 
 
-def whole_number(name: str, value: Any, least: int, most: int) -> int:
+def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> int:
     """Accepts 1e6 as well as 10**6."""
     if isinstance(value, jax.core.Tracer):
         raise ValueError(f"{name} cannot be traced by jit, vmap or grad. Pass a Python integer.")
@@ -17,7 +18,8 @@ def whole_number(name: str, value: Any, least: int, most: int) -> int:
         value = value.item()
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (is_number and value % 1 == 0 and least <= value <= most):
-        raise ValueError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
+        limits = f"from {least} to {most:,}" if most < math.inf else f"of at least {least}"
+        raise ValueError(f"{name} must be a whole number {limits}, not {value!r}.")
     return int(value)
 
 

@@ -17,7 +17,8 @@ MOST_BINS = 10**7
 def read_edges(bins: Any, range: Any) -> np.ndarray:
     """Edges from a count and `(low, high)`, or from the edges themselves."""
     if isinstance(bins, numbers.Number):
-        if np.shape(range) != (2,) or not np.isfinite(range).all():
+        ends = np.asarray(range)
+        if ends.shape != (2,) or ends.dtype.kind not in "iuf" or not np.isfinite(ends).all():
             raise ValueError(
                 f"A count of bins needs a finite range=(low, high), not {range!r}. "
                 "Or give the edges as `bins`."
@@ -30,8 +31,9 @@ def read_edges(bins: Any, range: Any) -> np.ndarray:
     if edges.ndim != 1 or len(edges) < 2 or edges.dtype.kind not in "iuf":
         raise ValueError(f"bins must be a count, or two or more edges, not {bins!r}.")
     edges = edges.astype(np.float64)
-    if not (edges[1:] > edges[:-1]).all():
-        raise ValueError(f"The edges of bins must increase, and these do not: {edges}.")
+    if not (increases := edges[1:] > edges[:-1]).all():
+        i = increases.argmin()
+        raise ValueError(f"The edges of bins must increase, but {edges[i + 1]} follows {edges[i]}.")
     return edges
 
 

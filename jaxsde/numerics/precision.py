@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import NoReturn, TypeVar
 
 import jax
@@ -22,7 +23,7 @@ def map_in_float64(
     """
 
     def run(item: Item) -> Result:
-        with jax.enable_x64(True), jax.default_device(device):
+        with jax.enable_x64(True), jax.default_device(device), standard_promotion():
             return work(item)
 
     if n_threads == 1 and not is_staging():
@@ -30,6 +31,13 @@ def map_in_float64(
     else:
         with ThreadPoolExecutor(n_threads, "jaxsde") as pool:
             yield from pool.map(run, items)
+
+
+@contextmanager
+def standard_promotion() -> Iterator[None]:
+    """For code that is shared with NumPy, and so relies on its rules whatever the user has set."""
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield
 
 
 def traced_dtype() -> np.dtype:

@@ -80,7 +80,7 @@ class TimeReader:
                 f"not {time_unit!r}."
             )
         self._unit = _timedelta(unit)
-        self._origin: Any = None
+        self.origin: Any = None
         self._max_gap = None if max_gap is None else self.duration("max_gap", max_gap)
 
     def duration(self, name: str, value: Any) -> float:
@@ -139,14 +139,14 @@ class TimeReader:
             raise ValueError(f"Times must be numbers, dates or durations, not {stamps.dtype}.")
         if kind in "mM":
             stamps = _fixed_length(stamps)
-        if self._origin is None or self._origin != self._origin:  # NaT, from a refused chunk.
+        if self.origin is None or self.origin != self.origin:  # NaT, from a refused chunk.
             # Subtracting first keeps the digits of Unix times in nanoseconds.
             is_huge = kind in "iu" and abs(int(stamps[0])) > 2**52
-            self._origin = stamps[0] if kind == "M" or is_huge else 0
+            self.origin = stamps[0] if kind == "M" or is_huge else 0
         if kind in "mM":
-            return (stamps - self._origin) / self._unit
+            return (stamps - self.origin) / self._unit
         exact = stamps.astype(np.float64 if kind == "f" else np.int64, copy=False)
-        return np.asarray(exact - int(self._origin) if self._origin else exact, np.float64)
+        return np.asarray(exact - int(self.origin) if self.origin else exact, np.float64)
 
 
 def _timedelta(duration: Any) -> Any:

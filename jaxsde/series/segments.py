@@ -35,7 +35,8 @@ def read_segment(data: Any, t: Any, name: str) -> Segment:
         data = _pandas_values(data)
     values = jnp.asarray(data) if is_traced(data) else np.asanyarray(data)
     if values.dtype.kind not in "biu" and not is_floating(values):
-        raise ValueError(f"The values in {name} must be real numbers, not {values.dtype}.")
+        found = values.dtype if values.ndim else type(data).__name__
+        raise ValueError(f"The values in {name} must be real numbers, not {found}.")
     if values.ndim not in (1, 2) or 0 in values.shape[1:]:
         raise ValueError(
             f"The shape of {name} must be (samples,) or (samples, components), not "

@@ -15,9 +15,10 @@ from jaxsde.moments.axis import Axis
 from jaxsde.moments.layout import Form, Layout
 from jaxsde.moments.loops import add_paths
 from jaxsde.moments.parts import Samples
-from jaxsde.moments.passes import Totals, check_count
+from jaxsde.moments.passes import Totals, check_float32
 from jaxsde.moments.result import KramersMoyalResult
 from jaxsde.moments.sums import Sums
+from jaxsde.numerics.precision import standard_promotion
 from jaxsde.series.sampling import Sampling
 from jaxsde.series.segments import resolution_of
 
@@ -51,7 +52,7 @@ class KramersMoyalRecorder(Statistic):
 
     def probe(self, x: jax.ShapeDtypeStruct) -> "_Probe":
         times, layout = self._times, self._layout(x.shape[1:]).rounded_to(x.dtype)
-        check_count(self._n_paths * times.n_regular, x.dtype)
+        check_float32(layout, self._n_paths * times.n_regular, x.dtype)
         start = (times.t0 - layout.epoch) / layout.dt
         return _Probe(layout.all_axes, start, times.n_regular, layout.form, x, times.every)
 
@@ -97,6 +98,7 @@ class _Probe:
         state = self._add(record.state, gaps, len(gaps)).state
         return Record(state._replace(recent=state.recent[:, :0]), None)
 
+    @standard_promotion()
     def _add(self, state: _State, x: Array, count: Any) -> Record:
         """Take in the first `count` of `x`, and sum as many, which now have all that they need."""
         form, both = self.form, jnp.concatenate([state.recent, x])
