@@ -224,10 +224,14 @@ def test_a_linear_system_with_correlated_noise():
     )
     assert_within(values, [*a.ravel(), 0.5, 0.25, 0.25], errors)
     for model in km.to_sde(), fit.to_sde():
-        f, g = model.coefficients(jnp.array([0.5, -0.2]))
+        f, g = map(np.asarray, jax.jit(model.coefficients)(jnp.array([0.5, -0.2])))
         np.testing.assert_allclose(f, a @ [0.5, -0.2], atol=0.05)
         np.testing.assert_allclose(g @ g.T / 2, d2, atol=0.015)
-    assert km.plot(model=fit.to_sde()).shape == km.plot_lags().shape == (2, 2)
+    assert (
+        km.plot(model=js.SDE(lambda x: a @ x, np.linalg.cholesky(2 * d2))).shape
+        == km.plot_lags().shape
+        == (2, 2)
+    )
 
 
 def test_three_components_against_the_literal_formula():

@@ -47,6 +47,7 @@ def test_the_polynomial_keeps_only_the_true_terms(km):
     assert "misses the data" in repr(km.polynomial(drift=1))
 
 
+@pytest.mark.long
 def test_the_errors_of_polynomial_coefficients_cover_95_percent():
     fits = [js.kramers_moyal(ou(8000, 0.1, seed), dt=0.1).polynomial(1, 0) for seed in range(300)]
     value, error = np.transpose([(fit["drift"]["x"], fit["d2"]["1"]) for fit in fits])

@@ -120,7 +120,9 @@ def test_a_billion_samples_need_less_than_a_gigabyte(source):
     assert report["peak_bytes"] < 1e9
 
 
-@pytest.mark.parametrize("others", [{}, {"each step": js.Moments()}])
+@pytest.mark.parametrize(
+    "others", [{}, pytest.param({"each step": js.Moments()}, marks=pytest.mark.long)]
+)
 def test_the_recorder_gives_the_result_of_the_stored_paths(monkeypatch, others):
     monkeypatch.setattr(tiles, "_CPU_TILE_ELEMENTS", 64)  # So that tiles are merged.
     settings = SETTINGS | {"windows": 3}
@@ -141,17 +143,19 @@ def test_the_recorder_follows_fine_steps_far_from_zero():
     assert_within(run.result.d2, 0.5e-4, run.result.d2_stderr)
 
 
+@pytest.mark.long
 def test_the_recorder_under_grad_and_after_a_failure():
-    record = js.KramersMoyal([-9, 9], lags=1)
+    record = js.KramersMoyal([-9, 9], lags=2)
 
     def d2(sigma, n_paths=50):
         model = js.SDE(0.0, lambda x, sigma: sigma, {"sigma": sigma})
-        return js.simulate(model, 0.0, 1.0, 0.01, n_paths=n_paths, key=0, record=record).result.d2[
-            0
-        ]
+        km = js.simulate(model, 0.0, 1.0, 0.01, n_paths=n_paths, key=0, record=record).result
+        return km.d2[0], km
 
-    value, slope = jax.jit(jax.value_and_grad(d2))(0.5)
-    assert_within(value, 0.125, 0.125 * (2 / 5000) ** 0.5)
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        (value, km), slope = jax.jit(jax.value_and_grad(d2, has_aux=True))(0.5)
+    assert km.count.tolist() == [5000]
+    assert_within(value, 0.125, km.d2_stderr[0])
     assert slope == pytest.approx(4 * float(value), rel=1e-3)
     with pytest.raises(ValueError, match="jax_enable_x64"):
         jax.eval_shape(lambda sigma: d2(sigma, 10**6), 0.5)

@@ -39,7 +39,7 @@ def _run_on(clock: Clock, task: Task, *, on_cpu: bool) -> loop.Outcome:
         carry = loop.advance(task, plan, carry, segment, trips)
     outcome = loop.finish(task, carry)
     records = tuple(
-        ended if probe.every is None else running
+        ended if probe.every is None else ended._replace(rows=running.rows)
         for probe, ended, running in zip(task.probes, outcome.records, carry.records, strict=True)
     )
     return outcome._replace(records=records)

@@ -7,10 +7,9 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxsde.moments.extrapolation import regular_extrapolation
 from jaxsde.moments.layout import Form, Layout
 from jaxsde.moments.sums import Sums, column_slices
-from jaxsde.moments.terms import Terms
+from jaxsde.moments.terms import Terms, completed
 from jaxsde.numerics.arrays import AnyArray, clipped_sqrt, namespace
 from jaxsde.numerics.cholesky import clipped_cholesky
 
@@ -151,22 +150,7 @@ class Binned:
 
 
 def split_columns(form: Form, table: AnyArray) -> Terms:
-    """The terms in a table, with those filled in that were left out as repeats."""
-    terms = Terms._make([table[..., columns] for columns in column_slices(form)])
-    if form.is_regular and form.lags == 1:
-        return terms._replace(
-            weight_squared=terms.weight,
-            weighted_value=terms.value,
-            lag_count=terms.weight,
-            lag_time=terms.weight,
-            lag_power=terms.value,
-        )
-    if form.is_regular:
-        degrees = enumerate(form.degrees, 1)
-        variances = [regular_extrapolation(form.lags, p).variance(order) for order, p in degrees]
-        alone = terms.weight_squared * np.array(variances)
-        return terms._replace(alone=alone, lag_time=terms.lag_count * np.arange(1.0, form.lags + 1))
-    return terms
+    return completed(form, Terms._make([table[..., columns] for columns in column_slices(form)]))
 
 
 def ratio(a: Any, b: Any) -> Any:

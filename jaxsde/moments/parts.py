@@ -18,7 +18,7 @@ from jaxsde.numerics.compiling import unfused
 
 # The weight of a sample that has a gap among its lags, and so offers only the direct estimate.
 # It decides a bin that holds nothing else, and is as good as absent from any other.
-_LAST_RESORT = 2.0**-40
+LAST_RESORT = 2.0**-40
 
 
 class Samples(NamedTuple):
@@ -103,7 +103,7 @@ def _extrapolated(
         lag_time = list(map(operator.mul, counts, _running(intervals, lags, n, operator.add)))
     by_order = [_extrapolation(form, degree, intervals, len(is_whole)) for degree in form.degrees]
     whole_weight = is_whole.astype(dtype) / (1 if form.is_regular else by_order[1].variance(1))
-    weight = xp.where(is_whole[:n], whole_weight[:n], _LAST_RESORT * first_interval)
+    weight = xp.where(is_whole[:n], whole_weight[:n], LAST_RESORT * first_interval)
 
     def shifted(order: int, shift: int = 0) -> Extrapolation:
         whole = by_order[order - 1]
@@ -111,7 +111,7 @@ def _extrapolated(
 
     def value(monomial: tuple[int, ...], *by_lag: Any) -> Any:
         limit = dot(shifted(len(monomial)).coefficients, by_lag)
-        return xp.where(is_whole[:n], weight * limit, _LAST_RESORT * by_lag[0])
+        return xp.where(is_whole[:n], weight * limit, LAST_RESORT * by_lag[0])
 
     values = list(map(value, form.monomials, *(powers(form, each) for each in parts.increments)))
     alone, shared = [], []

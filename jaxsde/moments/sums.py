@@ -67,7 +67,7 @@ def scattered(form: Form, slots: int, parts: Parts, number: Any) -> list[tuple[A
     group = (number >> (form.group_length.bit_length() - 1)) & (N_GROUPS - 1)
     return [
         (parts.slot, [column for columns in terms for column in columns]),
-        (parts.slot + slots * group, [*terms.weight, *terms.value[: form.n_diffusive]]),
+        (parts.slot + slots * group, [parts.weight, *terms.value[: form.n_diffusive]]),
     ]
 
 

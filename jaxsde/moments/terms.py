@@ -2,16 +2,19 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from jaxsde.moments.extrapolation import regular_extrapolation
 from jaxsde.moments.layout import Form
-from jaxsde.moments.parts import Parts, powers
+from jaxsde.moments.parts import LAST_RESORT, Parts, powers
 from jaxsde.numerics.arrays import namespace
 
 
 class Terms(NamedTuple):
     """Lists of columns, for a sample of weight w whose estimate of a coefficient is y.
 
-    Once summed they are arrays, with the columns last. A list is left empty where it would only
-    repeat another.
+    Once summed they are arrays, with the columns last. A list is left empty where it follows
+    from the others.
     """
 
     weight: Any  # w
@@ -47,12 +50,38 @@ def sample_terms(form: Form, parts: Parts) -> Terms:
     )
     if is_direct:
         return terms
+    terms = terms._replace(shared=parts.shared, lag_count=parts.lag_count, lag_power=lag_power)
+    if form.is_regular:
+        return terms._replace(weight=())
     return terms._replace(
         weight_squared=[weight * weight],
         weighted_value=[weight * value for value in values],
         alone=parts.alone,
-        shared=parts.shared,
-        lag_count=parts.lag_count,
         lag_time=parts.lag_time,
-        lag_power=lag_power,
+    )
+
+
+def completed(form: Form, sums: Terms) -> Terms:
+    """Fill in the sums that regular sampling leaves out."""
+    if not form.is_regular:
+        return sums
+    if form.lags == 1:
+        return sums._replace(
+            weight_squared=sums.weight,
+            weighted_value=sums.value,
+            lag_count=sums.weight,
+            lag_time=sums.weight,
+            lag_power=sums.value,
+        )
+    whole = sums.lag_count[..., -1:]
+    others = sums.lag_count[..., :1] - whole
+    weight_squared = whole + LAST_RESORT**2 * others
+    degrees = enumerate(form.degrees, 1)
+    variances = [regular_extrapolation(form.lags, each).variance(order) for order, each in degrees]
+    return sums._replace(
+        weight=whole + LAST_RESORT * others,
+        weight_squared=weight_squared,
+        weighted_value=sums.value * namespace(whole).where(whole > 0, 1, LAST_RESORT),
+        alone=weight_squared * np.array(variances),
+        lag_time=sums.lag_count * np.arange(1.0, form.lags + 1),
     )

@@ -139,11 +139,13 @@ class TimeReader:
             raise ValueError(f"Times must be numbers, dates or durations, not {stamps.dtype}.")
         if kind in "mM":
             stamps = _fixed_length(stamps)
+        if kind == "m":
+            return stamps / self._unit
         if self.origin is None or self.origin != self.origin:  # NaT, from a refused chunk.
             # Subtracting first keeps the digits of Unix times in nanoseconds.
             is_huge = kind in "iu" and abs(int(stamps[0])) > 2**52
             self.origin = stamps[0] if kind == "M" or is_huge else 0
-        if kind in "mM":
+        if kind == "M":
             return (stamps - self.origin) / self._unit
         exact = stamps.astype(np.float64 if kind == "f" else np.int64, copy=False)
         return np.asarray(exact - int(self.origin) if self.origin else exact, np.float64)
