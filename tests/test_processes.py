@@ -62,6 +62,7 @@ def test_progress_is_silent_off_a_terminal_unless_asked_for(capsys):
     assert "100%" in capsys.readouterr().err
 
 
+@pytest.mark.long
 def test_paths_are_the_same_on_any_devices():
     code = """
         import jax, jax.numpy as jnp, numpy as np, jaxsde as js

@@ -68,6 +68,7 @@ def check(shape, n_paths, steps, every, other, transform=lambda f: f):
 @example(shape=(), n_paths=300, steps=120, every=24, ratio=1, budget=10, jit=False)
 @example(shape=(), n_paths=300, steps=101, every=37, ratio=2, budget=10, jit=False)
 @example(shape=(), n_paths=300, steps=101, every=11, ratio=1, budget=1, jit=True)
+@pytest.mark.long
 def test_any_layout(shape, n_paths, steps, every, ratio, budget, jit):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Pace, "budget", lambda self, n_paths, fixed: budget)

@@ -51,6 +51,7 @@ def test_gradients_of_gbm_are_exact(derivative, n_paths):
     assert by_model.params["sigma"] == pytest.approx(2 * 1.005**99 * float(w), rel=1e-3)
 
 
+@pytest.mark.long
 def test_gradients_through_recorders_match_finite_differences():
     def loss(params, x0):
         record = {"x": js.Paths(3), "m": js.Moments(6)}

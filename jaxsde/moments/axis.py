@@ -75,9 +75,9 @@ class Axis:
             x = x - self.period * xp.floor((x - self.edges[0]) / self.period)
             x = xp.where((x < self.edges[0]) | (x >= self.edges[0] + self.period), self.edges[0], x)
         is_inside = (x >= self.edges[0]) & (x < self.edges[-1])
-        index = (
-            rank(x, self.edges[1:-1], even=self.even) if len(self) > 1 else xp.zeros(x.shape, int)
-        )
+        index = xp.zeros(x.shape, int)
+        if len(self) > 1:
+            index = rank(x, self.edges[1:-1], even=self.even, is_reused=True)
         return index, is_inside, (x - self.origin) / self.unit
 
     def steps(self, x: AnyArray) -> AnyArray:

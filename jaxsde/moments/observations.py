@@ -33,9 +33,9 @@ class Observations:
     @np.errstate(over="ignore", invalid="ignore")
     def of(cls, binned: Binned) -> Self:
         binned = dataclasses.replace(binned, is_smoothed=False)  # Bins must not share samples.
-        n, weight = binned.layout.form.n_diffusive, binned.raw.weight
+        n, weight = binned.layout.form.n_diffusive, np.asarray(binned.raw.weight)
         used = (weight[..., 0] > 0) & np.isfinite(binned.raw.square[..., :n]).all(axis=-1)
-        if not np.isfinite(binned.variance[used]).any():
+        if not np.isfinite(np.asarray(binned.variance)[used]).any():
             raise ValueError("Too few samples for a model: no bin holds two.")
         values, groups = np.asarray(binned.mean)[used, :n], np.asarray(binned.groups)[used]
         groups = groups[:, groups[..., 0].sum(axis=0) > 0]

@@ -1,6 +1,7 @@
 """The edges of bins, and the exact bin of a value."""
 
 import numbers
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -53,8 +54,13 @@ def is_even(thresholds: np.ndarray) -> bool:
         return bool(np.abs(places - np.arange(n_bins + 1)).max() < 0.25)
 
 
-def rank(values: AnyArray, thresholds: AnyArray, *, even: bool) -> AnyArray:
-    """How many of the thresholds each value has reached. The rank of NaN is arbitrary."""
+def rank(
+    values: AnyArray, thresholds: AnyArray, *, even: bool, is_reused: bool = False
+) -> AnyArray:
+    """How many of the thresholds each value has reached. The rank of NaN is arbitrary.
+
+    `is_reused` keeps the table look-up out of the loops that follow, which it would slow down.
+    """
     low, n_bins = thresholds[0], len(thresholds) - 1
     if not even:
         return namespace(values).searchsorted(thresholds, values, side="right")
@@ -64,7 +70,8 @@ def rank(values: AnyArray, thresholds: AnyArray, *, even: bool) -> AnyArray:
         index = np.fmin(np.fmax(place, 0), n_bins).astype(np.intp)
         return index + (values >= thresholds[index])
     nearest = jnp.clip(place, 0, n_bins).astype(jnp.int32)
-    threshold = unfused(nearest.ravel()[0] <= n_bins, _look_up, thresholds, nearest)
+    look_up = partial(unfused, nearest.ravel()[0] <= n_bins, _look_up) if is_reused else _look_up
+    threshold = look_up(jnp.asarray(thresholds), nearest)
     return nearest + (values >= threshold).astype(jnp.int32)
 
 
