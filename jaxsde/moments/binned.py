@@ -61,8 +61,8 @@ class Binned:
     def x(self) -> AnyArray:
         """The mean position, or the bin's center where it is empty."""
         axes, weight = self.layout.axes, self.terms.weight
-        origins, units = np.array([(axis.origin, axis.unit) for axis in axes]).T
-        x = origins + units * ratio(self.terms.position, weight)
+        origins = np.array([axis.origin for axis in axes])
+        x = origins + self.layout.axis_units * ratio(self.terms.position, weight)
         centers = np.empty(x.shape[-1 - len(axes) :])
         for i, axis in enumerate(axes):
             centers[..., i].swapaxes(i, -1)[:] = axis.centers
@@ -71,12 +71,11 @@ class Binned:
     @property
     def spread(self) -> AnyArray:
         """A root of the covariance of the positions within each bin: `(*bins, d, d)`."""
-        terms, d = self.raw, self.layout.form.components
+        terms = self.raw
         mean = ratio(terms.position, terms.weight)
-        products = ratio(terms.position_products, terms.weight)
-        products = products[..., self.layout.places(2).reshape(d, d) - d]
+        products = ratio(terms.position_products, terms.weight)[..., self.layout.form.pairs]
         root = clipped_cholesky(products - mean[..., None] * mean[..., None, :])
-        return root * np.array([[axis.unit] for axis in self.layout.axes])
+        return root * self.layout.axis_units[:, None]
 
     @property
     def t(self) -> AnyArray | None:
@@ -92,6 +91,14 @@ class Binned:
     def mean(self) -> AnyArray:
         """In the sums' units, as is `variance`."""
         return ratio(self.terms.value, self.terms.weight)
+
+    @property
+    def coefficients(self) -> AnyArray:
+        return self.mean * self.scale
+
+    @property
+    def count(self) -> AnyArray:
+        return self.raw.lag_count[..., 0]
 
     @cached_property
     def size(self) -> AnyArray:

@@ -9,7 +9,6 @@ from jax import Array
 
 from jaxsde.model.sde import SDE
 from jaxsde.moments.observations import Observations
-from jaxsde.numerics.cholesky import clipped_cholesky
 from jaxsde.numerics.precision import standard_promotion
 
 _OVERSHOOT = 0.25  # Of the box's side. No drift carries a path further out than this.
@@ -35,8 +34,6 @@ def confined_sde(
     """
     layout, (low, sides) = observations.layout, observations.box
     d, is_periodic = layout.form.components, observations.is_periodic
-    places = layout.places(2).reshape(d, d) - d
-    units = np.array([axis.unit for axis in layout.axes])
     stiffness, floor = _stiffness(observations, fitted * observations.scale), _floor(observations)
 
     def inside(x: Array) -> tuple[list[Array], list[Array]]:
@@ -56,11 +53,9 @@ def confined_sde(
     @standard_promotion()
     def noise(x: Array, d2_curve: Any) -> Array:
         values = curves(inside(x)[0], d2_curve)
-        for i in range(d):
-            values[places[i, i]] = jnp.maximum(values[places[i, i]], floor[i])
-        g = clipped_cholesky(jnp.array([[values[place] for place in row] for row in places]))
-        g = g * (units[:, None] / layout.dt**0.5)
-        return g if x.ndim else g[0, 0]
+        for place, least in zip(np.diag(layout.form.pairs), floor, strict=True):
+            values[place] = jnp.maximum(values[place], least)
+        return layout.noise(jnp.stack(values))
 
     is_far = (np.abs(low) > _MOST_FLOAT32_OFFSET * sides).any()
     params = {"drift_curve": coefficients[:d], "d2_curve": coefficients[d:]}

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsde.moments.axis import Axis
+from jaxsde.numerics.cholesky import clipped_cholesky
 
 N_GROUPS = 32
 
@@ -51,6 +52,11 @@ class Form(NamedTuple):
         return len(monomials(self.components, 2))
 
     @property
+    def pairs(self) -> np.ndarray:
+        """For each entry of d2, its place among the monomials of order 2: `(d, d)`."""
+        return _places(self.components, 2).reshape(self.components, -1) - self.components
+
+    @property
     def squares(self) -> list[int]:
         """The places of the components' squares among the monomials."""
         return [self.monomials.index((i, i)) for i in range(self.components)]
@@ -89,6 +95,10 @@ class Layout:
         return tuple(map(len, self.all_axes))
 
     @property
+    def axis_units(self) -> np.ndarray:
+        return np.array([axis.unit for axis in self.axes])
+
+    @property
     def units(self) -> np.ndarray:
         """The unit of each monomial."""
         return np.array([math.prod(self.axes[i].unit for i in m) for m in self.form.monomials])
@@ -100,6 +110,11 @@ class Layout:
     def places(self, order: int) -> np.ndarray:
         """The monomial of each entry of the symmetric tensor of an order."""
         return _places(self.form.components, order).reshape(self.state_shape * order)
+
+    def noise(self, d2: Any) -> Any:
+        """The noise in the data's units, from the monomials of order 2 in the sums' units."""
+        g = clipped_cholesky(d2[..., self.form.pairs]) * (self.axis_units[:, None] / self.dt**0.5)
+        return g if self.state_shape else g[..., 0, 0]
 
     def sums_like(self, other: "Layout") -> bool:
         """Whether the sums of both mean the same, so that they can be added."""

@@ -101,7 +101,8 @@ def _extrapolated(
     if not form.is_regular:
         first_interval = intervals[:n]
         lag_time = list(map(operator.mul, counts, _running(intervals, lags, n, operator.add)))
-    by_order = [_extrapolation(form, degree, intervals, len(is_whole)) for degree in form.degrees]
+    by_degree = {p: _extrapolation(form, p, intervals, len(is_whole)) for p in set(form.degrees)}
+    by_order = [by_degree[degree] for degree in form.degrees]
     whole_weight = is_whole.astype(dtype) / (1 if form.is_regular else by_order[1].variance(1))
     weight = xp.where(is_whole[:n], whole_weight[:n], LAST_RESORT * first_interval)
 
@@ -136,9 +137,8 @@ def _locate(axes: Sequence[Axis], coordinates: Sequence[Any]) -> tuple[Any, list
     cell = indices[0]
     for axis, index in zip(axes[1:], indices[1:], strict=True):
         cell = cell * len(axis) + index
-    return namespace(cell).where(reduce(operator.and_, inside), cell, n_slots(axes) - 2), list(
-        positions
-    )
+    is_inside = reduce(operator.and_, inside)
+    return namespace(cell).where(is_inside, cell, n_slots(axes) - 2), list(positions)
 
 
 def _running(array: Any, count: int, length: int, join: Any) -> list[Any]:

@@ -39,10 +39,10 @@ def coefficients(windows: Sequence[Binned], ax: Any, model: SDE | None, label: s
 def lags(binned: Binned, ax: Any, most: int) -> Any:
     layout = binned.layout
     axes, grid = curves.panels(ax, layout.form.components, 2)
-    tau, rates, limits = binned.tau, binned.rates, binned.mean * binned.scale
+    tau, rates, limits = binned.tau, binned.rates, binned.coefficients
     for i, square in enumerate(layout.form.squares):
         index = _index(layout, i)
-        counts = binned.raw.lag_count[..., 0]
+        counts = np.asarray(binned.count)
         line = _fullest_line(counts, i)
         filled = np.flatnonzero(counts[line] >= counts[line].max() / 20)
         chosen = np.unique(filled[np.linspace(0, len(filled) - 1, most).round().astype(int)])
@@ -59,8 +59,8 @@ def lags(binned: Binned, ax: Any, most: int) -> Any:
 
 def _along(binned: Binned, component: int) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
     """The positions on one line of bins, and the low, middle and high of drift and of noise."""
-    line = _fullest_line(np.asarray(binned.raw.lag_count[..., 0]), component)
-    arrays = binned.x, binned.mean * binned.scale, binned.stderr, binned.size
+    line = _fullest_line(np.asarray(binned.count), component)
+    arrays = binned.x, binned.coefficients, binned.stderr, binned.size
     x, value, error, size = (np.asarray(each)[line] for each in arrays)
     is_drawn = size >= min(_LEAST_DRAWN, np.nanmax(size, initial=0))
     band = np.where(is_drawn, value + np.multiply.outer([-_Z, 0, _Z], np.nan_to_num(error)), np.nan)

@@ -20,7 +20,6 @@ from jaxsde.moments.smooth import smooth_sde
 from jaxsde.moments.sums import Sums
 from jaxsde.numerics.arguments import whole_number
 from jaxsde.numerics.arrays import AnyArray, is_traced, namespace
-from jaxsde.numerics.cholesky import clipped_cholesky
 from jaxsde.numerics.precision import standard_promotion
 
 _FULLEST_SHOWN = 10
@@ -75,22 +74,19 @@ class KramersMoyalResult:
     def _of(cls, binned: Binned, n_outside: Any, n_outliers: int, n_breaks: int) -> Self:
         layout, xp = binned.layout, namespace(binned.table)
         first, second = layout.places(1), layout.places(2)
-        d = layout.form.components
         # Extrapolation can take a variance below zero where it is hardly known.
         least = np.full(len(binned.scale), -np.inf)
         least[layout.form.squares] = 0
         mean = xp.maximum(binned.mean, least)
         values, errors = mean * binned.scale, binned.stderr
-        units = np.array([[axis.unit] for axis in layout.axes]) / layout.dt**0.5
-        noise = clipped_cholesky(mean[..., second.reshape(d, d)]) * units
         return cls(
             x=binned.x[..., first],
-            count=_counted(binned.raw.lag_count[..., 0]),
+            count=_counted(binned.count),
             drift=values[..., first],
             drift_stderr=errors[..., first],
             d2=values[..., second],
             d2_stderr=errors[..., second],
-            noise=noise if layout.state_shape else noise[..., 0, 0],
+            noise=layout.noise(mean[..., layout.form.components :]),
             t=binned.t,
             n_outside=n_outside,
             n_outliers=n_outliers,
@@ -140,7 +136,7 @@ class KramersMoyalResult:
 
     def coefficient(self, order: int) -> AnyArray:
         """The limit of `M / (order! τ)`. For a vector state, a symmetric tensor."""
-        return (self._binned.mean * self._binned.scale)[..., self._places(order)]
+        return self._binned.coefficients[..., self._places(order)]
 
     def coefficient_stderr(self, order: int) -> AnyArray:
         return self._binned.stderr[..., self._places(order)]

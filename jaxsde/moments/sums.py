@@ -77,9 +77,5 @@ def sum_in_numpy(form: Form, axes: Sequence[Axis], samples: Samples, first: int)
     with np.errstate(all="ignore"):
         parts = sample_parts(form, axes, samples, True)
         table, groups = scattered(form, slots, parts, np.arange(first, first + len(parts.slot)))
-    return Sums(
-        scatter.sum_columns(slots, *table),
-        scatter.sum_columns(N_GROUPS * slots, *groups).reshape(grouped)
-        if grouped[0]
-        else np.zeros(grouped),
-    )
+    by_group = scatter.sum_columns(N_GROUPS * slots, *groups) if grouped[0] else np.zeros(0)
+    return Sums(scatter.sum_columns(slots, *table), by_group.reshape(grouped))
