@@ -7,6 +7,10 @@ from jaxsde.ensemble.recorders.protocol import Record, Recorder, Statistic
 from jaxsde.ensemble.report import FailedPathsWarning
 from jaxsde.ensemble.run import Run
 from jaxsde.ensemble.simulate import simulate
+from jaxsde.fitting.fit import fit
+from jaxsde.fitting.log_likelihood import log_likelihood
+from jaxsde.fitting.result import Fit
+from jaxsde.fitting.verdict import FitWarning
 from jaxsde.model import catalog
 from jaxsde.model.per_path import PerPath
 from jaxsde.model.sde import SDE
@@ -22,6 +26,8 @@ __all__ = [
     "ExtrapolationWarning",
     "FailedPathsWarning",
     "Final",
+    "Fit",
+    "FitWarning",
     "Histogram",
     "KramersMoyal",
     "Moments",
@@ -32,6 +38,8 @@ __all__ = [
     "Run",
     "Statistic",
     "catalog",
+    "fit",
     "kramers_moyal",
+    "log_likelihood",
     "simulate",
 ]

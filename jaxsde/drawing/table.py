@@ -29,6 +29,8 @@ def table(
 
 
 def _cell(value: np.ndarray, digits: int) -> str:
+    if value.dtype.kind == "U":
+        return str(value)
     flat = value.ravel() if value.ndim else value
     formatter: Any = {"float_kind": lambda number: f"{number:.{digits}g}", "int_kind": str}
     return np.array2string(flat, 200, threshold=4, edgeitems=2, formatter=formatter)

@@ -5,11 +5,14 @@ A `(d, m)` matrix mixes `m` Brownian motions into `d` components.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxsde.numerics.arrays import namespace
 from jaxsde.numerics.inspection import dependence
 
 Shape = tuple[int, ...]
@@ -31,6 +34,13 @@ def brownian_shape(state: Shape, noise: Shape) -> Shape:
 def apply_noise(g: Array, dw: Array) -> Array:
     """The product `g dW`."""
     return g * dw if g.ndim < 2 else jnp.matmul(g, dw, precision="highest")
+
+
+def noise_covariance(g: Any, components: int) -> Any:
+    """`g gᵀ`, of shape `(components, components)`."""
+    if g.ndim == 2:
+        return sum(column[:, None] * column for column in g.T)
+    return namespace(g).where(np.eye(components, dtype=bool), g * g, 0)
 
 
 def stratonovich_correction(noise: Callable[[Array], Array], x: Array) -> Array:

@@ -22,6 +22,7 @@ from jaxsde.numerics.inspection import ELEMENTWISE
 _MOST_OPERATIONS = 64  # An operation that would become more scalar ones is left whole.
 
 
+@jax.tree_util.register_pytree_node_class
 class Components:
     """An array that is held as separate scalars."""
 
@@ -32,15 +33,30 @@ class Components:
     def of(cls, scalars: Sequence[Array], shape: tuple[int, ...]) -> "Components":
         return cls(np.fromiter(scalars, object, len(scalars)).reshape(shape))
 
+    def tree_flatten(self) -> tuple[list[Array], tuple[int, ...]]:
+        return list(self.scalars.flat), self.scalars.shape
+
+    @classmethod
+    def tree_unflatten(cls, shape: tuple[int, ...], scalars: Sequence[Array]) -> "Components":
+        return cls.of(scalars, shape)
+
 
 def componentwise(function: Callable[..., Sequence[Array]], *args: Any) -> list[list[Array]]:
     """Call `function` on arrays and `Components`, and return each result as a list of scalars."""
-    shapes = [jax.eval_shape(lambda arg=arg: _joined(arg)) for arg in args]
-    closed = jax.make_jaxpr(lambda *a: list(function(*a)))(*shapes)
-    return [list(_scalars(result).flat) for result in _evaluate(closed, args)]
+    results = in_components(lambda *a: list(function(*a)), *args)
+    return [jax.tree.leaves(result) for result in results]
 
 
-def _evaluate(closed: core.ClosedJaxpr, args: Sequence[Any]) -> list[Any]:
+def in_components(function: Callable[..., Any], *args: Any, longest: float = math.inf) -> Any:
+    """The same for pytrees, with `Components` as the results. Axes above `longest` stay whole."""
+    leaves, structure = jax.tree.flatten(args, is_leaf=lambda node: isinstance(node, Components))
+    shapes = jax.tree.unflatten(structure, [jax.eval_shape(_joined, leaf) for leaf in leaves])
+    closed, output = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*shapes)
+    results = [Components(_scalars(each)) for each in _evaluate(closed, leaves, longest)]
+    return jax.tree.unflatten(jax.tree.structure(output), results)
+
+
+def _evaluate(closed: core.ClosedJaxpr, args: Sequence[Any], longest: float) -> list[Any]:
     jaxpr = closed.jaxpr
     values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*closed.consts, *args), strict=True))
 
@@ -48,19 +64,20 @@ def _evaluate(closed: core.ClosedJaxpr, args: Sequence[Any]) -> list[Any]:
         return atom.val if isinstance(atom, core.Literal) else values[atom]
 
     for eqn in jaxpr.eqns:
-        values.update(zip(eqn.outvars, _apply(eqn, list(map(read, eqn.invars))), strict=True))
+        results = _apply(eqn, list(map(read, eqn.invars)), longest)
+        values.update(zip(eqn.outvars, results, strict=True))
     return list(map(read, jaxpr.outvars))
 
 
-def _apply(eqn: core.JaxprEqn, inputs: list[Any]) -> list[Any]:
+def _apply(eqn: core.JaxprEqn, inputs: list[Any], longest: float) -> list[Any]:
     name = eqn.primitive.name
 
     def bind(*operands: Any) -> Any:
         return eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
 
     if name == "jit":
-        return _evaluate(eqn.params["jaxpr"], inputs)
-    if _is_worth_splitting(eqn, inputs):
+        return _evaluate(eqn.params["jaxpr"], inputs, longest)
+    if _is_worth_splitting(eqn, inputs, longest):
         operands = list(map(_scalars, inputs))
         if name in ELEMENTWISE:
             broadcast = np.broadcast(*operands)
@@ -71,7 +88,7 @@ def _apply(eqn: core.JaxprEqn, inputs: list[Any]) -> list[Any]:
     return result if eqn.primitive.multiple_results else [result]
 
 
-def _is_worth_splitting(eqn: core.JaxprEqn, inputs: list[Any]) -> bool:
+def _is_worth_splitting(eqn: core.JaxprEqn, inputs: list[Any], longest: float) -> bool:
     name = eqn.primitive.name
     avals: list[Any] = [atom.aval for atom in (*eqn.invars, *eqn.outvars)]
     if name not in ELEMENTWISE and name not in _ON_OBJECT_ARRAYS:
@@ -81,7 +98,10 @@ def _is_worth_splitting(eqn: core.JaxprEqn, inputs: list[Any]) -> bool:
         if batch_axes or len({aval.dtype for aval in avals}) > 1:
             return False
     is_split = any(isinstance(value, Components) for value in inputs)
-    return is_split and all(0 < math.prod(aval.shape) <= _MOST_OPERATIONS for aval in avals)
+    return is_split and all(
+        0 < math.prod(aval.shape) <= _MOST_OPERATIONS and max(aval.shape, default=0) <= longest
+        for aval in avals
+    )
 
 
 def _scalars(value: Any) -> np.ndarray:

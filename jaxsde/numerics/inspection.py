@@ -10,9 +10,9 @@ from jax.extend import core
 
 _CALLS = frozenset({"jit", "custom_jvp_call"})
 ELEMENTWISE = frozenset(
-    """abs add and atan convert_element_type cos cosh div eq erf exp expm1 ge gt integer_pow le log
-    log1p logistic lt max min mul ne neg not or pow rsqrt select_n sign sin sinh sqrt square sub tan
-    tanh""".split()  # noqa: SIM905
+    """abs add add_any and atan convert_element_type cos cosh div eq erf exp expm1 ge gt integer_pow
+    le log log1p logistic lt max min mul ne neg not or pow rsqrt select_n sign sin sinh sqrt square
+    sub tan tanh""".split()  # noqa: SIM905
 )
 
 

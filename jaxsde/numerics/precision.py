@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxsde.numerics.arrays import is_staging
+from jaxsde.numerics.machine import default_device
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -31,6 +32,12 @@ def map_in_float64(
     else:
         with ThreadPoolExecutor(n_threads, "jaxsde") as pool:
             yield from pool.map(run, items)
+
+
+def in_float64(work: Callable[[], Result]) -> Result:
+    """`map_in_float64` for a single call on the default device."""
+    (result,) = map_in_float64(lambda _: work(), [None], 1, default_device())
+    return result
 
 
 @contextmanager

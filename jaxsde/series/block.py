@@ -2,6 +2,7 @@
 
 import dataclasses
 import mmap
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -35,6 +36,7 @@ class Block:
     t: np.ndarray | None = None  # Without it, the times are `t0 + row * dt`.
     t0: float = 0.0
     name: str = "the data"
+    row_place: Callable[[int], str] | None = None  # If the rows are not the user's own.
 
     @classmethod
     def gap(cls, components: int) -> Self:
@@ -91,6 +93,8 @@ class Block:
 
     def place(self, position: int) -> str:
         path, row = divmod(position, len(self.values) + 1)
+        if self.row_place:
+            return self.row_place(row)
         return f"row {row} of " + (f"path {path}" if self.values.shape[1] > 1 else self.name)
 
 

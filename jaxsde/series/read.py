@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import jax
@@ -140,7 +141,7 @@ def _regular_blocks(named: dict[str, Segment], dt: float) -> Iterator[Block]:
         else:
             values, starts = _concatenated(group)
             rows = np.arange(len(values)) - np.repeat(starts, np.diff([*starts, len(values)]))
-            blocks = [_cut_block(values, rows * dt, starts[1:])]
+            blocks = [_cut_block(values, rows * dt, starts[1:], list(group), starts)]
         for block in blocks:
             yield from (Block.gap(block.values.shape[2]), block)
 
@@ -153,7 +154,7 @@ def _timed_block(
     sampling, t, cuts = times.timeline(
         stamps, starts[1:], dt, lambda row: _place(row, list(named), starts)
     )
-    return sampling, (_cut_block(values, t, cuts),)
+    return sampling, (_cut_block(values, t, cuts, list(named), starts),)
 
 
 def _concatenated(named: dict[str, Segment]) -> tuple[Any, np.ndarray]:
@@ -176,13 +177,19 @@ def _place(row: int, names: Sequence[str], starts: np.ndarray) -> str:
     return f"row {row - starts[segment]} of {names[segment]}"
 
 
-def _cut_block(values: Any, t: np.ndarray, cuts: np.ndarray) -> Block:
+def _cut_block(
+    values: Any, t: np.ndarray, cuts: np.ndarray, names: Sequence[str], starts: np.ndarray
+) -> Block:
     """One path, with a gap before each of the rows `cuts`."""
     if len(cuts):
         xp = namespace(values)
         values = xp.insert(values.astype(xp.result_type(values, 0.0)), cuts, np.nan, axis=0)
         t = np.insert(t, cuts, t[cuts])
-    return Block(_one_path(values), t)
+    return Block(_one_path(values), t, row_place=partial(_place_past_cuts, cuts, names, starts))
+
+
+def _place_past_cuts(cuts: np.ndarray, names: Sequence[str], starts: np.ndarray, row: int) -> str:
+    return _place(row - int(np.searchsorted(cuts + np.arange(len(cuts)), row)), names, starts)
 
 
 def _one_path(values: AnyArray) -> AnyArray:

@@ -72,9 +72,13 @@ class Series:
         extremes = np.array([np.fmin.reduce(out.x, axis=1), np.fmax.reduce(out.x, axis=1)])
         if np.isinf(extremes).any():
             position = start + int(np.isinf(out.x).any(axis=0).argmax())
-            ((block, first),) = self._blocks_between(position, position + 1)
-            raise infinite_value(block.place(position - first))
+            raise infinite_value(self.place(position))
         return extremes
+
+    def place(self, position: int) -> str:
+        """Where a sample stands in the data as the user gave them."""
+        ((block, first),) = self._blocks_between(position, position + 1)
+        return block.place(position - first)
 
     def piece(self, start: int, length: int, *, timed: bool = False) -> Piece:
         out = Piece.empty(self.components, length, timed=timed)
@@ -90,18 +94,22 @@ class Series:
         if len(self) <= count:
             x = self.piece(0, len(self) + length - 1).x
             return np.array([x[:, i : i + len(self)] for i in range(length)]).swapaxes(0, 1)
-        # Even strides could fall in step with a period of the data, or with its segments.
-        stratum = np.arange(count)
-        starts = ((stratum + np.modf(stratum * _GOLDEN)[0]) * (len(self) / count)).astype(np.int64)
-        parts = []
+        return self.runs_at(spread_positions(len(self), count), length).x
+
+    def runs_at(self, starts: np.ndarray, length: int, *, timed: bool = False) -> Piece:
+        """Samples `(components, length, runs)` from sorted starts, and times `(length, runs)`."""
+        parts, times = [], []
         for block, first in self._blocks_between(0, len(self)):
             own = starts[slice(*np.searchsorted(starts, [first, first + len(block)]))] - first
-            at_once = _POSITIONS_AT_ONCE if isinstance(block.values, np.memmap) else count
+            at_once = _POSITIONS_AT_ONCE if isinstance(block.values, np.memmap) else len(starts)
             for i in range(0, len(own), at_once):
                 parts.append(block.take(own[i : i + at_once], length))
-        windows = np.concatenate(parts, axis=-1)
-        windows[np.isinf(windows)] = np.nan  # `read` reports these.
-        return windows
+            if timed:
+                rows = own % (len(block.values) + 1) + np.arange(length)[:, None]
+                times.append(block.times(rows, self.sampling.dt))
+        x = np.concatenate(parts, axis=-1)
+        x[np.isinf(x)] = np.nan  # `read` reports these.
+        return Piece(x, np.concatenate(times, axis=-1) if timed else None)
 
     def tail(self, length: int) -> "Series":
         """A copy of the last samples, for `then`."""
@@ -134,3 +142,9 @@ class Series:
         first = bisect.bisect_right(self._starts, start) - 1
         last = min(bisect.bisect_left(self._starts, stop), len(self.blocks))
         return zip(self.blocks[first:last], self._starts[first:last], strict=True)
+
+
+def spread_positions(length: int, count: int) -> np.ndarray:
+    """Ascending, from all over. Even strides could fall in step with a period, or with segments."""
+    stratum = np.arange(count)
+    return ((stratum + np.modf(stratum * _GOLDEN)[0]) * (length / count)).astype(np.int64)

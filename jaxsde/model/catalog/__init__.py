@@ -1,7 +1,7 @@
 """Well-known models, with their exact results where those exist.
 
 Each is an `SDE`, so its exact results follow `with_params`. They are computed in NumPy float64,
-and `t` in them is the time since the start.
+and `t` in them is the time since the start. `transition` is what the exact likelihood reads.
 """
 
 from jaxsde.model.catalog.finance import CIR, CKLS, GBM, Heston

@@ -10,9 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsde.model.catalog.exact import exact, parameters, relaxed, require_stationary
+from jaxsde.model.catalog.exact import exact, exp, parameters, relaxed, require_stationary
 from jaxsde.model.sde import SDE
+from jaxsde.model.transition import Transition
 from jaxsde.numerics.arrays import clipped_power, clipped_sqrt
+from jaxsde.numerics.bessel import log_reduced_bessel
 
 
 def _growth(x: Array, mu: Array) -> Array:
@@ -51,7 +53,7 @@ def _heston_noise(x: Array, xi: Array, rho: Array) -> Array:
 
 
 def _affine_mean(alpha: np.ndarray, beta: np.ndarray, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
-    return x0 * np.exp(beta * t) + alpha * relaxed(-beta, t)
+    return x0 * exp(beta * t) + alpha * relaxed(-beta, t)
 
 
 class GBM(SDE):
@@ -62,11 +64,19 @@ class GBM(SDE):
 
     @exact
     def mean(self, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
-        return x0 * np.exp(parameters(self, "mu")[0] * t)
+        return x0 * exp(parameters(self, "mu")[0] * t)
 
     @exact
     def variance(self, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
-        return self.mean(x0, t) ** 2 * np.expm1(parameters(self, "sigma")[0] ** 2 * t)
+        growth = parameters(self, "sigma")[0] ** 2
+        return self.mean(x0, t) ** 2 * growth * relaxed(-growth, t)
+
+    def transition(self, x: Array, dx: Array, t: Array) -> Transition:
+        mu, sigma = parameters(self, "mu", "sigma")
+        growth = jnp.log1p(dx / x)
+        surprise = (growth - (mu - sigma**2 / 2) * t) ** 2 / (sigma**2 * t)
+        log_density = -(surprise + jnp.log(2 * np.pi * sigma**2 * t * (x + dx) ** 2)) / 2
+        return Transition(self.mean(x, t) - x, self.variance(x, t), log_density)
 
     @exact
     def density(self, x: np.ndarray, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
@@ -101,15 +111,25 @@ class CIR(SDE):
     def variance(self, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
         kappa, theta, sigma = parameters(self, "kappa", "theta", "sigma")
         span = relaxed(kappa, t)
-        return sigma**2 * span * (x0 * np.exp(-kappa * t) + kappa * theta * span / 2)
+        return sigma**2 * span * (x0 * exp(-kappa * t) + kappa * theta * span / 2)
+
+    def transition(self, x: Array, dx: Array, t: Array) -> Transition:
+        scale, degrees, noncentrality = self._chi_squared(x, t)
+        order, u, v = degrees / 2 - 1, noncentrality / 2, (x + dx) / (2 * scale)
+        log_density = (
+            log_reduced_bessel(order, 4 * u * v)
+            + order * jnp.log(v)
+            - (clipped_sqrt(u) - jnp.sqrt(v)) ** 2
+            - jnp.log(2 * scale)
+        )
+        log_density = jnp.where((order > -1) & (x >= 0), log_density, jnp.nan)
+        return Transition(self.mean(x, t) - x, self.variance(x, t), log_density)
 
     @exact
     def density(self, x: np.ndarray, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
         from scipy.stats import ncx2
 
-        kappa, theta, sigma = parameters(self, "kappa", "theta", "sigma")
-        scale = sigma**2 * relaxed(kappa, t) / 4
-        degrees, noncentrality = 4 * kappa * theta / sigma**2, x0 * np.exp(-kappa * t) / scale
+        scale, degrees, noncentrality = self._chi_squared(x0, t)
         return ncx2.pdf(x, degrees, noncentrality, scale=scale)
 
     @exact
@@ -120,6 +140,12 @@ class CIR(SDE):
         require_stationary((kappa > 0) & (theta > 0), "kappa and theta are positive")
         scale = sigma**2 / (2 * kappa)
         return gamma.pdf(x, theta / scale, scale=scale)
+
+    def _chi_squared(self, x0: Any, t: Any) -> tuple[Any, Any, Any]:
+        """The scale, degrees of freedom and noncentrality of the law after `t`."""
+        kappa, theta, sigma = parameters(self, "kappa", "theta", "sigma")
+        scale = sigma**2 * relaxed(kappa, t) / 4
+        return scale, 4 * kappa * theta / sigma**2, x0 * exp(-kappa * t) / scale
 
 
 class CKLS(SDE):

@@ -1,6 +1,5 @@
 """Models with a linear drift and constant noise."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,12 +8,16 @@ from jax import Array
 
 from jaxsde.model.catalog.exact import (
     exact,
+    exp,
     normal_density,
     parameters,
     relaxed,
     require_stationary,
 )
+from jaxsde.model.noise_forms import noise_covariance
 from jaxsde.model.sde import SDE
+from jaxsde.model.transition import Transition
+from jaxsde.numerics.exponential import expm, linear_covariance
 
 
 def constant_noise(x: Array, sigma: Array) -> Array:
@@ -47,6 +50,9 @@ class _Gaussian(SDE):
     def density(self, x: np.ndarray, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
         return normal_density(x, self.mean(x0, t), self.variance(x0, t))
 
+    def transition(self, x: Array, dx: Array, t: Array) -> Transition:
+        return Transition(self.mean(x, t) - x, self.variance(x, t))
+
 
 class Wiener(_Gaussian):
     """`dX = mu dt + sigma dW`."""
@@ -75,7 +81,7 @@ class OU(_Gaussian):
     @exact
     def mean(self, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
         kappa, mu = parameters(self, "kappa", "mu")
-        return mu + (x0 - mu) * np.exp(-kappa * t)
+        return mu + (x0 - mu) * exp(-kappa * t)
 
     @exact
     def variance(self, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
@@ -106,18 +112,10 @@ class VectorOU(SDE):
     @exact
     def covariance(self, t: np.ndarray) -> np.ndarray:
         """From a fixed start."""
-        from scipy.linalg import expm
+        return linear_covariance(-parameters(self, "A")[0], self._noise_covariance, t)
 
-        (A,) = parameters(self, "A")
-        # Van Loan's block exponential overflows over long spans, so take a short one and double it.
-        doublings = math.ceil(math.log2(max(1.0, np.linalg.norm(A, 1) * t.max())))
-        block = np.block([[-A, self._noise_covariance], [np.zeros_like(A), A.T]])
-        top = expm(block * t[..., None, None] / 2**doublings)[..., : len(A), :]
-        decay = top[..., : len(A)]
-        covariance = top[..., len(A) :] @ decay.mT
-        for _ in range(doublings):
-            covariance, decay = covariance + decay @ covariance @ decay.mT, decay @ decay
-        return covariance
+    def transition(self, x: Array, dx: Array, t: Array) -> Transition:
+        return Transition(self.mean(x, t) - x, self.covariance(t))
 
     @exact
     def stationary_covariance(self, lag: np.ndarray | float = 0.0) -> np.ndarray:
@@ -132,11 +130,9 @@ class VectorOU(SDE):
         return np.where(lag[..., None, None] < 0, forward.mT, forward)
 
     def _decay(self, t: np.ndarray) -> np.ndarray:
-        from scipy.linalg import expm
-
         return expm(-parameters(self, "A")[0] * t[..., None, None])
 
     @property
     def _noise_covariance(self) -> np.ndarray:
         A, B = parameters(self, "A", "B")
-        return B @ B.T if B.ndim == 2 else B**2 * np.eye(len(A))
+        return noise_covariance(B, len(A))

@@ -1,0 +1,1 @@
+"""Likelihoods of a record under a model, and the search for their maximum."""

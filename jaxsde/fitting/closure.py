@@ -1,0 +1,110 @@
+"""The moment closure: the mean and covariance of an increment if it stayed Gaussian throughout.
+
+From `m = x` and `P = 0`, `m' = E f` and `P' = J P + P Jᵀ + E g gᵀ`, with `J = E ∇f`. Expectations
+use the three Gauss-Hermite nodes along each axis of `P`, which is exact for cubic polynomials.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsde.fitting.batching import at_each, entries, scalar
+from jaxsde.fitting.coefficients import Family, traced_coefficients
+from jaxsde.fitting.increments import Increments
+from jaxsde.model.transition import Transition
+from jaxsde.numerics.cholesky import clipped_cholesky, diagonal
+from jaxsde.numerics.inspection import dependence, equations
+from jaxsde.numerics.ode import integrate, integrate_reversibly
+from jaxsde.numerics.tracing import Traced
+
+# For a step's estimated error, in standard deviations. The true error is several times less.
+_TOLERANCE = 5e-4
+_PARTIAL_FUNCTIONS = {"acos", "acosh", "asin", "atanh", "log", "log1p", "pow", "rsqrt", "sqrt"}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Closure:
+    coefficients: Traced
+
+    @classmethod
+    def of(cls, family: Family, theta: Any, state: jax.ShapeDtypeStruct) -> Self:
+        return cls(traced_coefficients(family, theta, state))
+
+    def predict(self, theta: Array, increments: Increments, *, reverse: bool) -> Transition:
+        x, _, t, dt, _ = increments
+        span = jnp.broadcast_to(dt, x.shape[1:])
+        system = _MomentEquations(self.coefficients, theta, entries(x), t, span)
+        return (integrate_reversibly if reverse else integrate)(system)
+
+
+class _MomentEquations(NamedTuple):
+    coefficients: Traced
+    theta: Array
+    x: Any
+    t: Array
+    span: Array
+
+    def start(self) -> Transition:
+        def of_one(x: Array) -> Transition:
+            return Transition(jnp.zeros_like(x), jnp.zeros((len(x), len(x)), x.dtype))
+
+        return at_each(of_one, self.x)
+
+    @jax.jit  # So that it is traced once, however often the loops round it are.
+    def rates(self, state: Transition, elapsed: Array) -> Transition:
+        def of_one(x: Array, t: Array, state: Transition) -> Transition:
+            drift, slope, source = self._expected(x + state.mean, state.covariance, t)
+            spread = jnp.matmul(slope, state.covariance, precision="highest")
+            return Transition(drift, spread + spread.T + source)
+
+        return at_each(of_one, self.x, self.t + elapsed, state)
+
+    def excess(self, error: Transition, state: Transition) -> Array:
+        def of_one(mean: Array, covariance: Array, reached: Array) -> Array:
+            scale = lax.rsqrt(diagonal(reached))
+            relative = covariance * scale[None] * scale[:, None]
+            return jnp.sqrt(jnp.sum((mean * scale) ** 2) + jnp.sum(relative**2)) / _TOLERANCE
+
+        return scalar(at_each(of_one, error.mean, error.covariance, state.covariance))
+
+    def _expected(self, mean: Array, covariance: Array, t: Array) -> list[Array]:
+        """The drift, its Jacobian and `g gᵀ`."""
+
+        def drift(x: Array) -> Array:
+            return self.coefficients(self.theta, x, t)[0]
+
+        def source(x: Array) -> Array:
+            return self.coefficients(self.theta, x, t)[1]
+
+        def kept(offset: Array) -> Array:
+            """Along an axis with a node outside the domain, all is taken to be linear."""
+            is_inside = self._is_inside(mean + offset, t) & self._is_inside(mean - offset, t)
+            return jnp.where(is_inside, offset, 0)
+
+        offsets: Any = math.sqrt(3) * clipped_cholesky(covariance).T
+        offsets = jax.vmap(kept)(offsets) if self._has_domain else offsets
+        return [_average(each, mean, offsets) for each in (drift, jax.jacfwd(drift), source)]
+
+    def _is_inside(self, x: Array, t: Array) -> Array:
+        """Outside, a root is NaN or, in the catalog, clipped so that there is no noise."""
+        drift, source = self.coefficients(self.theta, x, t)
+        return (abs(drift.sum()) < jnp.inf) & (diagonal(source).sum() > 0)
+
+    @property
+    def _has_domain(self) -> bool:
+        operations = equations(self.coefficients.program.jaxpr)
+        return any(eqn.primitive.name in _PARTIAL_FUNCTIONS for eqn in operations)
+
+
+def _average(function: Callable[[Array], Array], mean: Array, offsets: Array) -> Array:
+    middle = function(mean)
+    if dependence(jax.jacfwd(function), mean) == "none":
+        return middle  # It is linear, so the nodes would cancel.
+    sums = jax.vmap(lambda offset: function(mean + offset) + function(mean - offset))(offsets)
+    return (1 - len(mean) / 3) * middle + sums.sum(axis=0) / 6

@@ -1,0 +1,106 @@
+"""The covariance of an estimate, and the parameters for which there is none."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from jaxsde.fitting.geometry import Point
+from jaxsde.fitting.parameters import Bounds
+from jaxsde.fitting.search import Objective
+from jaxsde.numerics.arrays import namespace
+
+KINDS = "sandwich", "hessian"
+MOST_WITH_ERRORS = 128  # Parameters. A pass takes time in proportion to them, or their square.
+MOST_WITH_HESSIAN = 32  # Parameters. Each takes a pass or two, so beyond this Fisher's stands in.
+_STEP = 1e-3  # Standard errors.
+_MOST_FOR_CENTRAL = 2**16  # Increments. A longer record's log-likelihood is all but quadratic.
+_PLAUSIBLE_CURVATURE = 1e-3, 1e3  # Next to the information.
+_LEAST_SHARE = 1e-5  # Of a parameter in a flat axis.
+
+
+class Errors(NamedTuple):
+    """The likelihood round an estimate.
+
+    Attributes:
+        steps: `stepsᵀ steps` is the covariance, with what is at a bound or flat left out.
+        flat: Directions, as rows, in which the likelihood does not change.
+        is_peak: Whether it falls in every other direction.
+    """
+
+    steps: Any
+    flat: Any
+    rank: Any
+    is_at_bound: Any
+    is_unidentified: Any
+    is_peak: Any
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def at(
+        cls, objective: Objective, point: Point, bounds: Bounds, kind: str, *, curved: bool
+    ) -> Self:
+        """Without `curved`, the information stands in for the Hessian."""
+        xp, theta = namespace(point.root), point.theta
+        is_at_bound = (theta <= bounds.low) | (theta >= bounds.high)
+        principal = point.principal(is_at_bound)
+        units, is_flat, identity = principal.units(), principal.is_flat, np.eye(len(theta))
+        hessian = _curvature(objective, point, units) + identity * is_flat if curved else identity
+        values, vectors = xp.linalg.eigh(xp.where(xp.isfinite(hessian).all(), hessian, 0))
+        is_peak = (values[0] > _PLAUSIBLE_CURVATURE[0]) & (values[-1] < _PLAUSIBLE_CURVATURE[1])
+        values = xp.where(is_peak, values, 1)
+        if kind == "hessian":
+            steps = (vectors / xp.sqrt(values)).T
+        else:
+            along = point.asked.coordinates(units)
+            sizes, axes = xp.linalg.eigh(xp.nan_to_num(along @ point.sums.score_products @ along.T))
+            steps = (axes * xp.sqrt(xp.maximum(sizes, 0))).T @ (vectors / values) @ vectors.T
+        flat = is_flat[:, None] * principal.frame.axes
+        is_unidentified = (flat**2).sum(axis=0) > _LEAST_SHARE**2
+        flat = is_unidentified * flat / principal.frame.scale
+        return cls(steps @ units, flat, (~is_flat).sum(), is_at_bound, is_unidentified, is_peak)
+
+    @classmethod
+    def unknown(cls, theta: Any, bounds: Bounds) -> Self:
+        """For a model with too many parameters."""
+        size, is_at_bound = len(theta), (theta <= bounds.low) | (theta >= bounds.high)
+        nothing = np.full((1, size), np.nan)
+        return cls(
+            nothing,
+            np.zeros((0, size)),
+            size - is_at_bound.sum(),
+            is_at_bound,
+            np.zeros(size, bool),
+            True,
+        )
+
+    @property
+    def stderr(self) -> Any:
+        xp = namespace(self.steps)
+        sizes = xp.where(self.is_unidentified, np.inf, xp.sqrt((self.steps**2).sum(axis=0)))
+        return xp.where(self.is_at_bound, np.nan, sizes)
+
+    @property
+    def covariance(self) -> Any:
+        xp, is_known = namespace(self.steps), ~(self.is_at_bound | self.is_unidentified)
+        products = xp.where(is_known & is_known[:, None], self.steps.T @ self.steps, np.nan)
+        return xp.where(np.eye(len(is_known), dtype=bool), self.stderr**2, products)
+
+
+def _curvature(objective: Objective, point: Point, units: Any) -> Any:
+    """By differences of the gradient, which needs no further program to be compiled."""
+
+    def slopes_at(step: Any) -> Any:
+        return objective.sums(point.theta + step, units).gradient
+
+    def slopes_along(steps: Any) -> Any:
+        if objective.is_traced:
+            return jax.lax.map(slopes_at, steps)
+        return np.array([slopes_at(step) if step.any() else point.slopes(units) for step in steps])
+
+    if objective.is_traced or objective.count <= _MOST_FOR_CENTRAL:
+        both = slopes_along(_STEP * namespace(units).concatenate([-units, units]))
+        hessian = (both[: len(units)] - both[len(units) :]) / (2 * _STEP)
+    else:
+        hessian = (point.slopes(units) - slopes_along(_STEP * units)) / _STEP
+    return (hessian + hessian.T) / 2

@@ -1,0 +1,101 @@
+"""Why a likelihood is not finite at the start: which sample, or which parameter."""
+
+import bisect
+import dataclasses
+
+import numpy as np
+
+from jaxsde.fitting.increments import Increments
+from jaxsde.fitting.likelihoods import Euler, Exact
+from jaxsde.fitting.objective import OnRecord
+from jaxsde.fitting.parameters import Parameters
+
+_PROBES = 32
+_MOST_TRIED = 64  # Parameters.
+
+
+def not_finite(objective: OnRecord, euler: Euler, parameters: Parameters) -> ValueError:
+    probe = _Probe(objective, parameters.start)
+    position, increment = probe.first_fault()
+    cause = _cause(increment, objective, euler, parameters.start)
+    values = [
+        f"{name} = {value:g}"
+        for name, value in zip(parameters.names, parameters.start, strict=True)
+    ]
+    culprits = [
+        value for i, value in enumerate(values[:_MOST_TRIED]) if probe.is_mended_by(i, increment)
+    ]
+    if probe.fails_everywhere():
+        return ValueError(
+            f"The likelihood is not finite at the start: {cause or _UNEXPLAINED} with "
+            f"{', '.join(culprits or values[:8])}. Set another start with model.with_params."
+        )
+    series, x = objective.record.series, increment.x
+    if not cause and isinstance(objective.likelihood, Exact):
+        position, x, cause = position + 1, x + increment.dx, "the process cannot get there"
+    sample = np.array2string(x.reshape(series.state_shape), precision=6)
+    advice = (
+        f"start from another value than {' or '.join(culprits)}" if culprits else "change the model"
+    )
+    return ValueError(
+        f"The sample {sample} in {series.place(position)} is outside the model's domain: "
+        f"{cause or _UNEXPLAINED}. Mark it as a gap with NaN, or {advice}."
+    )
+
+
+_UNEXPLAINED = "the law of an increment, or its derivative, is undefined"
+
+
+def _cause(increment: Increments, objective: OnRecord, euler: Euler, theta: np.ndarray) -> str:
+    x, _, t, _, _ = increment.map(lambda each: each[..., 0])
+    drift, source = map(np.asarray, euler.coefficients(theta, x, t))
+    if not np.isfinite(drift).all():
+        return "the drift is not finite"
+    if not np.isfinite(source).all():
+        return "the noise is not finite"
+    if not source.any():
+        return "the noise is zero"
+    sizes = np.sqrt(np.where(source.diagonal() > 0, source.diagonal(), 1))
+    if np.linalg.matrix_rank(source / sizes / sizes[:, None], 1e-13) < len(source):
+        hint = " (the default likelihood can do without)" if objective.likelihood is euler else ""
+        return f"a component has no noise of its own{hint}"
+    return ""
+
+
+@dataclasses.dataclass(frozen=True)
+class _Probe:
+    objective: OnRecord
+    theta: np.ndarray
+
+    def fails(self, increments: Increments) -> bool:
+        batch, direction = self.objective.record.batch_of(increments), np.ones((1, len(self.theta)))
+        sums, _ = self.objective.on(batch, self.theta, direction)
+        return not all(np.isfinite(each).all() for each in sums)
+
+    def first_fault(self) -> tuple[int, Increments]:
+        """The position in the series at which it starts, and the increment."""
+        record = self.objective.record
+        starts = record.piece_starts
+        start = next((i for i in starts if self.fails(record.read(i, i + starts.step))), 0)
+        piece = record.read(start, start + starts.step)
+        index = bisect.bisect(
+            range(piece.size - 1), False, key=lambda i: self.fails(piece.part(0, i + 1))
+        )
+        return start + index, piece.part(index, index + 1)
+
+    def fails_everywhere(self) -> bool:
+        some = self.objective.record.drawn(_PROBES, np.random.default_rng(0))
+        return all(self.fails(some.part(i, i + 1)) for i in range(_PROBES))
+
+    def is_mended_by(self, index: int, increment: Increments) -> bool:
+        value, is_chosen = self.theta[index], np.arange(len(self.theta)) == index
+        others = (
+            0.5,
+            -value,
+            value / 2,
+            value * 1e-6,
+            value + 1,
+            increment.x.min() - abs(increment.dx).max(),
+        )
+        probes = (_Probe(self.objective, np.where(is_chosen, each, self.theta)) for each in others)
+        return not all(probe.fails(increment) for probe in probes)
