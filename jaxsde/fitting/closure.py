@@ -1,12 +1,13 @@
 """The moment closure: the mean and covariance of an increment if it stayed Gaussian throughout.
 
-From `m = x` and `P = 0`, `m' = E f` and `P' = J P + P Jᵀ + E g gᵀ`, with `J = E ∇f`. Expectations
-use the three Gauss-Hermite nodes along each axis of `P`, which is exact for cubic polynomials.
+From `m = x` and `P = 0`, `m' = E f` and `P' = C + Cᵀ + E g gᵀ`, with `C = Cov(f(X), X)`.
+Expectations use the three Gauss-Hermite nodes along each axis of `P`.
 """
 
 import dataclasses
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -24,6 +25,7 @@ from jaxsde.numerics.tracing import Traced
 
 # For a step's estimated error, in standard deviations. The true error is several times less.
 _TOLERANCE = 5e-4
+_JUMPS = {"ceil", "floor", "ge", "gt", "le", "lt", "round", "sign"}
 _PARTIAL_FUNCTIONS = {"acos", "acosh", "asin", "atanh", "log", "log1p", "pow", "rsqrt", "sqrt"}
 
 
@@ -59,9 +61,7 @@ class _MomentEquations(NamedTuple):
     @jax.jit  # So that it is traced once, however often the loops round it are.
     def rates(self, state: Transition, elapsed: Array) -> Transition:
         def of_one(x: Array, t: Array, state: Transition) -> Transition:
-            drift, slope, source = self._expected(x + state.mean, state.covariance, t)
-            spread = jnp.matmul(slope, state.covariance, precision="highest")
-            return Transition(drift, spread + spread.T + source)
+            return self._rates_at(x + state.mean, state.covariance, t)
 
         return at_each(of_one, self.x, self.t + elapsed, state)
 
@@ -73,9 +73,7 @@ class _MomentEquations(NamedTuple):
 
         return scalar(at_each(of_one, error.mean, error.covariance, state.covariance))
 
-    def _expected(self, mean: Array, covariance: Array, t: Array) -> list[Array]:
-        """The drift, its Jacobian and `g gᵀ`."""
-
+    def _rates_at(self, mean: Array, covariance: Array, t: Array) -> Transition:
         def drift(x: Array) -> Array:
             return self.coefficients(self.theta, x, t)[0]
 
@@ -89,7 +87,9 @@ class _MomentEquations(NamedTuple):
 
         offsets: Any = math.sqrt(3) * clipped_cholesky(covariance).T
         offsets = jax.vmap(kept)(offsets) if self._has_domain else offsets
-        return [_average(each, mean, offsets) for each in (drift, jax.jacfwd(drift), source)]
+        spread = _covariance_with_state(drift, mean, covariance, offsets)
+        gain = spread + spread.T + _average(source, mean, offsets)
+        return Transition(_average(drift, mean, offsets), gain)
 
     def _is_inside(self, x: Array, t: Array) -> Array:
         """Outside, a root is NaN or, in the catalog, clipped so that there is no noise."""
@@ -104,7 +104,33 @@ class _MomentEquations(NamedTuple):
 
 def _average(function: Callable[[Array], Array], mean: Array, offsets: Array) -> Array:
     middle = function(mean)
-    if dependence(jax.jacfwd(function), mean) == "none":
-        return middle  # It is linear, so the nodes would cancel.
+    if _is_linear(function, mean):
+        return middle
     sums = jax.vmap(lambda offset: function(mean + offset) + function(mean - offset))(offsets)
     return (1 - len(mean) / 3) * middle + sums.sum(axis=0) / 6
+
+
+def _covariance_with_state(
+    drift: Callable[[Array], Array], mean: Array, covariance: Array, offsets: Array
+) -> Array:
+    """The tangent's share is exact even within a step, where `covariance` need not be positive."""
+    slope = jax.jacfwd(drift)(mean)
+
+    def beyond_tangent(offset: Array) -> Array:
+        rise = (drift(mean + offset) - drift(mean - offset)) / 2 - _product(slope, offset)
+        return rise[:, None] * offset[None] / 3
+
+    linear = _product(slope, covariance)
+    return linear if _is_linear(drift, mean) else linear + jax.vmap(beyond_tangent)(offsets).sum(axis=0)
+
+
+def _is_linear(function: Callable[[Array], Array], x: Array) -> bool:
+    """Then the nodes would cancel. A jump is invisible to the Jacobian, so it is looked for too."""
+    operations = equations(jax.make_jaxpr(lambda x: function(x))(x).jaxpr)
+    may_jump = any(eqn.primitive.name in _JUMPS for eqn in operations)
+    return dependence(function, x) == "none" or (
+        not may_jump and dependence(jax.jacfwd(function), x) == "none"
+    )
+
+
+_product = partial(jnp.matmul, precision="highest")

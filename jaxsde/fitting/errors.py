@@ -13,7 +13,8 @@ from jaxsde.numerics.arrays import namespace
 KINDS = "sandwich", "hessian"
 MOST_WITH_ERRORS = 128  # Parameters. A pass takes time in proportion to them, or their square.
 MOST_WITH_HESSIAN = 32  # Parameters. Each takes a pass or two, so beyond this Fisher's stands in.
-_STEP = 1e-3  # Standard errors.
+_STEPS = 1e-3, 0.3  # In standard errors: the usual, and the longest.
+_CLEAR_OF_ROUNDING = 1e3
 _MOST_FOR_CENTRAL = 2**16  # Increments. A longer record's log-likelihood is all but quadratic.
 _PLAUSIBLE_CURVATURE = 1e-3, 1e3  # Next to the information.
 _LEAST_SHARE = 1e-5  # Of a parameter in a flat axis.
@@ -98,9 +99,12 @@ def _curvature(objective: Objective, point: Point, units: Any) -> Any:
             return jax.lax.map(slopes_at, steps)
         return np.array([slopes_at(step) if step.any() else point.slopes(units) for step in steps])
 
+    xp = namespace(units)
+    rounding = np.finfo(float).eps * abs(point.theta * point.frame.scale).max()
+    size = xp.clip(_CLEAR_OF_ROUNDING * rounding, *_STEPS)
     if objective.is_traced or objective.count <= _MOST_FOR_CENTRAL:
-        both = slopes_along(_STEP * namespace(units).concatenate([-units, units]))
-        hessian = (both[: len(units)] - both[len(units) :]) / (2 * _STEP)
+        both = slopes_along(size * xp.concatenate([-units, units]))
+        hessian = (both[: len(units)] - both[len(units) :]) / (2 * size)
     else:
-        hessian = (point.slopes(units) - slopes_along(_STEP * units)) / _STEP
+        hessian = (point.slopes(units) - slopes_along(size * units)) / size
     return (hessian + hessian.T) / 2

@@ -16,6 +16,7 @@ class Terms(NamedTuple):
     residual: Any  # In standard deviations, and without correlation between components.
     mean: Any
     root: Any  # Of the covariance.
+    exact: Any  # None if the law is Gaussian.
 
 
 def terms(dx: Any, law: Transition) -> Terms:
@@ -24,7 +25,7 @@ def terms(dx: Any, law: Transition) -> Terms:
         residual = solve_lower(root, (dx - law.mean)[:, None])[:, 0]
         gaussian = -jnp.sum(residual**2 / 2 + jnp.log(diagonal(root) * math.sqrt(2 * math.pi)))
         log_density = gaussian if law.log_density is None else law.log_density
-        return Terms(log_density, residual, law.mean, root)
+        return Terms(log_density, residual, law.mean, root, law.log_density)
 
     return at_each(of_one, dx, law)
 

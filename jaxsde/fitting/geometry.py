@@ -13,8 +13,8 @@ import numpy as np
 from jaxsde.fitting.sums import Sums
 from jaxsde.numerics.arrays import namespace
 
-_ROUNDING = 1e-14
-_FLAT = 1e-10  # A combination of parameters with this little effect, next to theirs, has none.
+_ROUNDING = 1e-12  # Of a long sum of products.
+_FLAT = 2e-14  # A combination of parameters with this little effect, next to theirs, has none.
 
 
 class Frame(NamedTuple):
@@ -57,7 +57,7 @@ class Point(NamedTuple):
         lengths = xp.sqrt((root**2).sum(axis=0))
         # Turning the axes back leaves rounding in the column of a parameter that has no effect.
         is_turned = abs(asked.axes).max(axis=0) < 1
-        has_effect = lengths > is_turned * 10 * _ROUNDING * sizes.max()
+        has_effect = lengths > is_turned * _ROUNDING * sizes.max()
         lengths = xp.where(has_effect, lengths, 1)
         root = has_effect * root / lengths
         _, strengths, axes = xp.linalg.svd(root)

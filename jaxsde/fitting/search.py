@@ -21,7 +21,7 @@ from jaxsde.numerics.arrays import namespace
 CLOSE_ENOUGH = 0.05  # Standard errors from the maximum, where kinks or rounding allow no better.
 _MEMORY = 8
 _STALE = 0.25  # The relative change of the information at which L-BFGS starts anew.
-_SLACK = 1e-3  # A loss of log-likelihood that a smaller gradient outweighs.
+_SLACK = 0.3  # A loss of log-likelihood that a smaller gradient outweighs.
 _MOST_FAILURES = 14  # In a row.
 _MOST_CLOSE_STEPS = 12
 

@@ -24,6 +24,12 @@ _SIGNIFICANT_GAIN = 0.1
 
 
 def maximize(target: OnRecord, euler: Likelihood, start: np.ndarray, limits: Limits) -> Summit:
+    summit = _by_way_of_sample(target, euler, start, limits)
+    theta = with_signs_of(start, summit.point.theta, target, limits)
+    return summit if theta is summit.point.theta else search(target, theta, limits)
+
+
+def _by_way_of_sample(target: OnRecord, euler: Likelihood, start: np.ndarray, limits: Limits) -> Summit:
     sample = _informative_sample(target.record)
     if sample is not target.record:
         on_sample = dataclasses.replace(target, record=sample)
@@ -49,7 +55,11 @@ def _climb(target: OnRecord, euler: Likelihood, start: np.ndarray, limits: Limit
         on_euler = dataclasses.replace(target, likelihood=euler)
         rough = _from_several(on_euler, start, _rough(limits))
         if rough.point.is_finite:
-            return continued(target, rough, start, limits)
+            summit = continued(target, rough, start, limits)
+            if summit.distance <= CLOSE_ENOUGH:
+                return summit
+            direct = search(target, start, limits)
+            return max(summit, direct, key=lambda each: each.point.log_likelihood)
     return _from_several(target, start, limits)
 
 
@@ -72,8 +82,7 @@ def _from_several(objective: OnRecord, start: np.ndarray, limits: Limits) -> Sum
                 best = rival
                 if not _is_doubtful(objective, best, limits):
                     break
-    theta = with_signs_of(start, best.point.theta, sample, limits)
-    return best if theta is best.point.theta else search(objective, theta, limits)
+    return best
 
 
 def with_signs_of(

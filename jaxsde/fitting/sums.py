@@ -63,11 +63,10 @@ def _sum_chunk(
         return rows @ rows.T
 
     at, scores, roots = jax.vmap(along, out_axes=(None, 0, 0))(directions)
-    scores, information = (
-        masked(scores),
-        sum(products(masked(each)) for each in jax.tree.leaves(roots)),
-    )
-    sums = Sums(
-        masked(scalar(at.log_density)).sum(), scores.sum(axis=1), information, products(scores)
-    )
+    scores, roots = masked(scores), map(masked, jax.tree.leaves(roots))
+    information, score_products = sum(map(products, roots)), products(scores)
+    if at.exact is not None:  # Its shape can tell far more than a Gaussian's would.
+        information = (information + score_products) / 2
+    log_likelihood = masked(scalar(at.log_density)).sum()
+    sums = Sums(log_likelihood, scores.sum(axis=1), information, score_products)
     return sums, jnp.stack(jax.tree.leaves(at.residual)).reshape(increments.x.shape)

@@ -16,6 +16,7 @@ from jaxsde.numerics.leaves import chosen_leaves
 
 MOST_ATTEMPTS = 256
 _PATIENCE = 16  # Attempts, after which an equation that could not finish at its pace is given up.
+_SHORT = 1 / 32  # Of the span.
 _NODES = 0, 1 / 2, 1 / 2, 1, 1 / 4
 _SOLUTION = 1 / 6, 1 / 3, 1 / 3, 1 / 6, 0
 _ERROR = -1 / 10, 2 / 15, -1 / 3, 1 / 30, 4 / 15  # These cancel every term below the fourth order.
@@ -95,7 +96,8 @@ def _advance(system: System, most_attempts: Any) -> _Progress:
         state, elapsed, step, attempts, _ = progress
         h = jnp.minimum(step, span - elapsed)
         new, error = _step(system, state, elapsed, h)
-        excess = lax.stop_gradient(system.excess(error, new))
+        # Across a jump in the rates, no step is short enough. So very short ones may err more.
+        excess = lax.stop_gradient(system.excess(error, new)) * jnp.minimum(h / (_SHORT * span), 1) ** 2
         is_good = excess <= 1
         growth = jnp.clip(0.9 * lax.rsqrt(jnp.sqrt(excess)), 0.2, 5)
         return _Progress(
