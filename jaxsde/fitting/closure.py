@@ -121,7 +121,11 @@ def _covariance_with_state(
         return rise[:, None] * offset[None] / 3
 
     linear = _product(slope, covariance)
-    return linear if _is_linear(drift, mean) else linear + jax.vmap(beyond_tangent)(offsets).sum(axis=0)
+    return (
+        linear
+        if _is_linear(drift, mean)
+        else linear + jax.vmap(beyond_tangent)(offsets).sum(axis=0)
+    )
 
 
 def _is_linear(function: Callable[[Array], Array], x: Array) -> bool:

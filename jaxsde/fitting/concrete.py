@@ -15,7 +15,7 @@ from jaxsde.fitting.parameters import Parameters
 from jaxsde.fitting.problem import require_increments
 from jaxsde.fitting.record import Record
 from jaxsde.fitting.search import distance_to_maximum
-from jaxsde.fitting.starts import maximize, with_signs_of
+from jaxsde.fitting.starts import Ascent, with_first_signs
 from jaxsde.fitting.total import record_total
 
 
@@ -30,10 +30,10 @@ def fit_concrete(
         theta, losses = descend(objective.likelihood, record, parameters, method.descent)
         if len(theta) > MOST_WITH_ERRORS:
             return _of_large(objective, parameters, theta, losses)
-        theta = with_signs_of(parameters.start, theta, objective, method.limits)
+        theta = with_first_signs(theta, parameters, objective)
         if not method.searches:
             return _of_descent(objective, parameters, theta, losses, errors)
-    summit = maximize(objective, euler, theta, method.limits)
+    summit = Ascent(parameters, euler, theta, method.limits).maximize(objective)
     point = summit.point
     if not point.is_finite:
         raise not_finite(objective, euler, parameters)

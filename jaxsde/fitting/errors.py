@@ -17,7 +17,7 @@ _STEPS = 1e-3, 0.3  # In standard errors: the usual, and the longest.
 _CLEAR_OF_ROUNDING = 1e3
 _MOST_FOR_CENTRAL = 2**16  # Increments. A longer record's log-likelihood is all but quadratic.
 _PLAUSIBLE_CURVATURE = 1e-3, 1e3  # Next to the information.
-_LEAST_SHARE = 1e-5  # Of a parameter in a flat axis.
+_SHARE_ROUNDING = 1e-9, 1e-3  # Of a parameter in a flat axis: at best, and beside a weak axis.
 
 
 class Errors(NamedTuple):
@@ -57,7 +57,8 @@ class Errors(NamedTuple):
             sizes, axes = xp.linalg.eigh(xp.nan_to_num(along @ point.sums.score_products @ along.T))
             steps = (axes * xp.sqrt(xp.maximum(sizes, 0))).T @ (vectors / values) @ vectors.T
         flat = is_flat[:, None] * principal.frame.axes
-        is_unidentified = (flat**2).sum(axis=0) > _LEAST_SHARE**2
+        weakest = xp.where(is_flat, 1, principal.strengths).min()
+        is_unidentified = (flat**2).sum(axis=0) > xp.clip(1e-13 / weakest, *_SHARE_ROUNDING) ** 2
         flat = is_unidentified * flat / principal.frame.scale
         return cls(steps @ units, flat, (~is_flat).sum(), is_at_bound, is_unidentified, is_peak)
 

@@ -1,6 +1,7 @@
 """A model's free parameters as one vector, with their names and bounds."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
@@ -76,6 +77,11 @@ class Parameters:
         return [leaf.label for leaf in self._leaves if not leaf.is_free.any()]
 
     @property
+    def parts(self) -> list[slice]:
+        """Of the vector, one for each array that has free entries."""
+        return [part for part in self._slices if part.stop > part.start]
+
+    @property
     def active_bounds(self) -> Bounds | None:
         return self.bounds if np.isfinite(self.bounds).any() else None
 
@@ -100,10 +106,15 @@ class Parameters:
         xp, pairs = namespace(*values), zip(values, self._leaves, strict=True)
         return xp.concatenate([xp.asarray(value)[leaf.is_free] for value, leaf in pairs])
 
+    @property
+    def _slices(self) -> list[slice]:
+        stops = itertools.accumulate((int(leaf.is_free.sum()) for leaf in self._leaves), initial=0)
+        return list(itertools.starmap(slice, itertools.pairwise(stops)))
+
     def _unflatten(self, vector: Any, others: list[Any]) -> SDE:
-        values, stop = [], 0
-        for leaf, other in zip(self._leaves, others, strict=True):
-            start, stop = stop, stop + int(leaf.is_free.sum())
+        values = []
+        for leaf, other, part in zip(self._leaves, others, self._slices, strict=True):
+            start, stop = part.start, part.stop
             if start == stop:
                 values.append(other)
             elif not leaf.is_free.ndim:

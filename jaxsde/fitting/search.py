@@ -42,6 +42,9 @@ class Limits(NamedTuple):
     most_steps: int
     tolerance: float = 1e-4  # In standard errors from the maximum.
 
+    def within(self, n_steps: int) -> "Limits":
+        return self._replace(most_steps=min(self.most_steps, n_steps))
+
 
 class Summit(NamedTuple):
     """Where a search ended."""
@@ -145,12 +148,14 @@ def _advance(state: _State, new: Point, bounds: Bounds | None, most_reach: Any) 
     taken = state.share * course.heading @ course.units
     length = xp.sqrt(state.point.information(taken))
     reach = xp.minimum(
-        xp.where(is_better, xp.maximum(state.reach, 3 * length), length / 4), most_reach
+        xp.where(is_better, xp.maximum(state.reach, 3 * length), length / 3), most_reach
     )
     # Where shorter steps fail too, the weak axes are at fault.
     weakness = length**2 / xp.maximum(((taken * state.point.frame.scale) ** 2).sum(), 1e-300)
-    damping = xp.where(n_failures > 1, xp.maximum(4 * state.damping, weakness), state.damping)
-    damping = xp.where(is_better, damping / 10, damping)
+    damping = xp.where(
+        n_failures > 1, xp.maximum(2.0**n_failures * state.damping, weakness), state.damping
+    )
+    damping = xp.where(is_better, damping / 4, damping)
 
     units = _free_units(point, bounds, damping)
     slopes = point.slopes(course.units)

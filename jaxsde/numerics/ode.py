@@ -97,7 +97,9 @@ def _advance(system: System, most_attempts: Any) -> _Progress:
         h = jnp.minimum(step, span - elapsed)
         new, error = _step(system, state, elapsed, h)
         # Across a jump in the rates, no step is short enough. So very short ones may err more.
-        excess = lax.stop_gradient(system.excess(error, new)) * jnp.minimum(h / (_SHORT * span), 1) ** 2
+        excess = (
+            lax.stop_gradient(system.excess(error, new)) * jnp.minimum(h / (_SHORT * span), 1) ** 2
+        )
         is_good = excess <= 1
         growth = jnp.clip(0.9 * lax.rsqrt(jnp.sqrt(excess)), 0.2, 5)
         return _Progress(
