@@ -23,8 +23,8 @@ from jaxsde.numerics.inspection import dependence, equations
 from jaxsde.numerics.ode import integrate, integrate_reversibly
 from jaxsde.numerics.tracing import Traced
 
-# For a step's estimated error, in standard deviations. The true error is several times less.
-_TOLERANCE = 5e-4
+# For a step's estimated error, in standard deviations. The true error is some twenty times less.
+_TOLERANCE = 2e-3
 _JUMPS = {"ceil", "floor", "ge", "gt", "le", "lt", "round", "sign"}
 _PARTIAL_FUNCTIONS = {"acos", "acosh", "asin", "atanh", "log", "log1p", "pow", "rsqrt", "sqrt"}
 

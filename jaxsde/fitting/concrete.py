@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxsde.fitting import verdict
 from jaxsde.fitting.descent import descend
-from jaxsde.fitting.errors import MOST_WITH_ERRORS, MOST_WITH_HESSIAN, Errors
+from jaxsde.fitting.errors import MOST_WITH_HESSIAN, Errors
 from jaxsde.fitting.faults import not_finite
 from jaxsde.fitting.geometry import Frame, Point
 from jaxsde.fitting.likelihoods import Euler
@@ -14,8 +14,9 @@ from jaxsde.fitting.outcome import Outcome
 from jaxsde.fitting.parameters import Parameters
 from jaxsde.fitting.problem import require_increments
 from jaxsde.fitting.record import Record
-from jaxsde.fitting.search import distance_to_maximum
+from jaxsde.fitting.search import distance_to_maximum, point_at
 from jaxsde.fitting.starts import Ascent, with_first_signs
+from jaxsde.fitting.sums import FEW_DIRECTIONS, MOST_DIRECTIONS, Question
 from jaxsde.fitting.total import record_total
 
 
@@ -28,7 +29,7 @@ def fit_concrete(
         if not np.isfinite(record_total(objective.likelihood, theta, record)):
             raise not_finite(objective, euler, parameters)
         theta, losses = descend(objective.likelihood, record, parameters, method.descent)
-        if len(theta) > MOST_WITH_ERRORS:
+        if len(theta) > MOST_DIRECTIONS:
             return _of_large(objective, parameters, theta, losses)
         theta = with_first_signs(theta, parameters, objective)
         if not method.searches:
@@ -48,9 +49,8 @@ def fit_concrete(
 def _of_descent(
     objective: OnRecord, parameters: Parameters, theta: np.ndarray, losses: np.ndarray, errors: str
 ) -> Outcome:
-    frame, sample = Frame.plain(len(theta)), objective.on_small_sample
-    frame = Point.of(theta, sample.sums(theta, frame.directions), frame).frame
-    point = Point.of(theta, objective.sums(theta, frame.directions), frame)
+    frame = point_at(objective.on_small_sample, theta, Frame.plain(len(theta))).frame
+    point = point_at(objective, theta, frame)
     spread = Errors.at(objective, point, parameters.bounds, errors, curved=False)
     distance = float(distance_to_maximum(point, parameters.active_bounds))
     judged = verdict.of_descent(distance, int(spread.rank))
@@ -60,10 +60,13 @@ def _of_descent(
 def _of_large(
     objective: OnRecord, parameters: Parameters, theta: np.ndarray, losses: np.ndarray
 ) -> Outcome:
+    """Its gradient is judged along a few random directions."""
     spread = Errors.unknown(theta, parameters.bounds)
-    directions = verdict.probing_directions(len(theta)) * ~spread.is_at_bound
+    directions = (
+        np.random.default_rng(0).normal(size=(FEW_DIRECTIONS, len(theta))) * ~spread.is_at_bound
+    )
     zeros = np.zeros(len(directions))
-    point = Point.of(zeros, objective.sums(theta, directions), Frame.plain(len(zeros)))
+    point = Point.of(zeros, objective.sums(Question(theta, directions)), Frame.plain(len(zeros)))
     rank = int((~point.principal().is_flat).sum())
     judged = verdict.of_descent(float(distance_to_maximum(point, None)), rank)
     return Outcome(theta, float(point.log_likelihood), objective.count, losses, spread, judged)

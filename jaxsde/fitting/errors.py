@@ -8,10 +8,10 @@ import numpy as np
 from jaxsde.fitting.geometry import Point
 from jaxsde.fitting.parameters import Bounds
 from jaxsde.fitting.search import Objective
+from jaxsde.fitting.sums import Question
 from jaxsde.numerics.arrays import namespace
 
 KINDS = "sandwich", "hessian"
-MOST_WITH_ERRORS = 128  # Parameters. A pass takes time in proportion to them, or their square.
 MOST_WITH_HESSIAN = 32  # Parameters. Each takes a pass or two, so beyond this Fisher's stands in.
 _STEPS = 1e-3, 0.3  # In standard errors: the usual, and the longest.
 _CLEAR_OF_ROUNDING = 1e3
@@ -93,7 +93,7 @@ def _curvature(objective: Objective, point: Point, units: Any) -> Any:
     """By differences of the gradient, which needs no further program to be compiled."""
 
     def slopes_at(step: Any) -> Any:
-        return objective.sums(point.theta + step, units).gradient
+        return objective.sums(Question(point.theta + step, units, False)).gradient
 
     def slopes_along(steps: Any) -> Any:
         if objective.is_traced:

@@ -9,6 +9,7 @@ from jaxsde.fitting.increments import Increments
 from jaxsde.fitting.likelihoods import Euler, Exact
 from jaxsde.fitting.objective import OnRecord
 from jaxsde.fitting.parameters import Parameters
+from jaxsde.fitting.sums import Question
 
 _PROBES = 32
 _MOST_TRIED = 64  # Parameters.
@@ -68,8 +69,10 @@ class _Probe:
     theta: np.ndarray
 
     def fails(self, increments: Increments) -> bool:
-        batch, direction = self.objective.record.batch_of(increments), np.ones((1, len(self.theta)))
-        sums, _ = self.objective.on(batch, self.theta, direction)
+        batch = self.objective.record.batch_of(increments)
+        sums, _ = self.objective.on(
+            batch, Question.of_value(self.theta)._replace(wants_products=True)
+        )
         return not all(np.isfinite(each).all() for each in sums)
 
     def first_fault(self) -> tuple[int, Increments]:

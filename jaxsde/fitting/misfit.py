@@ -9,13 +9,13 @@ _LEAST_IN_A_BIN = 16
 _THRESHOLD = 7  # Standard deviations of the statistic. A right model passes it once in 50,000.
 
 
-def depends_on_state(objective: OnRecord, theta: np.ndarray, directions: np.ndarray) -> bool:
+def depends_on_state(objective: OnRecord, theta: np.ndarray) -> bool:
     """Whether the mean or the size of the residuals differs between bins of any component."""
     sample = objective.on_small_sample
     in_a_bin = sample.count // _BINS
     if in_a_bin < _LEAST_IN_A_BIN:
         return False
-    x, z = sample.record.read().valid().x, sample.residuals(theta, directions)
+    x, z = sample.record.read().valid().x, sample.residuals(theta)
     with np.errstate(all="ignore"):
         values = np.concatenate([z, abs(z)])
         values = (values - values.mean(axis=1, keepdims=True)) / values.std(axis=1, keepdims=True)

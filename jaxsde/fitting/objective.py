@@ -11,7 +11,7 @@ import numpy as np
 from jaxsde.fitting.increments import Increments
 from jaxsde.fitting.likelihoods import Likelihood
 from jaxsde.fitting.record import Batch, Record
-from jaxsde.fitting.sums import Sums, sum_chunks
+from jaxsde.fitting.sums import Question, Sums, sum_chunks
 from jaxsde.numerics.compiling import outermost_jit
 from jaxsde.numerics.machine import default_device
 from jaxsde.numerics.tracing import derivative_rules
@@ -32,20 +32,20 @@ class OnRecord:
         sample = self.record.small_sample
         return self if sample is self.record else OnRecord(self.likelihood, sample)
 
-    def sums(self, theta: np.ndarray, directions: np.ndarray) -> Sums:
-        return reduce(Sums.plus, self.record.map(lambda each: self.on(each, theta, directions)[0]))
+    def sums(self, question: Question) -> Sums:
+        return reduce(Sums.plus, self.record.map(lambda batch: self.on(batch, question)[0]))
 
-    def residuals(self, theta: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        """`(components, count)`. Any directions of the usual shape spare a compilation."""
+    def residuals(self, theta: np.ndarray) -> np.ndarray:
+        """`(components, count)`."""
 
         def of_batch(batch: Batch) -> np.ndarray:
-            return np.asarray(self.on(batch, theta, directions)[1])[:, : batch.size]
+            return np.asarray(self.on(batch, Question.of_value(theta))[1])[:, : batch.size]
 
         return np.concatenate(self.record.map(of_batch), axis=1)
 
-    def on(self, batch: Batch, theta: np.ndarray, directions: np.ndarray) -> tuple[Sums, jax.Array]:
+    def on(self, batch: Batch, question: Question) -> tuple[Sums, jax.Array]:
         n_chunks = -(-batch.size // self.record.chunk)
-        sums, residuals = self._kernel(theta, directions, batch.increments, n_chunks)
+        sums, residuals = self._kernel(question, batch.increments, n_chunks)
         return Sums(*map(np.asarray, sums)), residuals
 
     @cached_property
@@ -62,8 +62,8 @@ class OnRecord:
 
 @lru_cache(maxsize=128)
 def _compiled(structure: Any, rules: Hashable, chunk: int, on_cpu: bool) -> Any:
-    def sum_piece(leaves: list[Any], theta: Any, directions: Any, increments: Any, n: Any) -> Any:
-        return sum_chunks(structure.unflatten(leaves), theta, directions, increments, n, chunk)
+    def sum_piece(leaves: list[Any], question: Question, increments: Increments, n: Any) -> Any:
+        return sum_chunks(structure.unflatten(leaves), question, increments, n, chunk)
 
     return outermost_jit(sum_piece, on_cpu=on_cpu)
 
@@ -79,8 +79,6 @@ class OnArrays:
     def count(self) -> Any:
         return self.increments.is_valid.sum()
 
-    def sums(self, theta: Any, directions: Any) -> Sums:
+    def sums(self, question: Question) -> Sums:
         n_chunks = self.increments.size // self.chunk
-        return sum_chunks(
-            self.likelihood, theta, directions, self.increments, n_chunks, self.chunk
-        )[0]
+        return sum_chunks(self.likelihood, question, self.increments, n_chunks, self.chunk)[0]

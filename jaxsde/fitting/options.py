@@ -6,9 +6,9 @@ import numpy as np
 
 from jaxsde.ensemble.noise import key_words
 from jaxsde.fitting.descent import Descent
-from jaxsde.fitting.errors import MOST_WITH_ERRORS
 from jaxsde.fitting.parameters import Parameters
 from jaxsde.fitting.search import Limits
+from jaxsde.fitting.sums import MOST_DIRECTIONS
 from jaxsde.numerics.arguments import whole_number
 
 _SEARCH_STEPS, _DESCENT_STEPS, _MOST_STEPS = 500, 1000, 10**8
@@ -35,14 +35,14 @@ class Method(NamedTuple):
     ) -> Self:
         size, limits = len(parameters.start), Limits(parameters.active_bounds, _SEARCH_STEPS)
         steps = None if max_steps is None else whole_number("max_steps", max_steps, 1, _MOST_STEPS)
-        if polish and size > MOST_WITH_ERRORS:
-            raise ValueError(f"polish takes up to {MOST_WITH_ERRORS} free parameters, not {size}.")
+        if polish and size > MOST_DIRECTIONS:
+            raise ValueError(f"polish takes up to {MOST_DIRECTIONS} free parameters, not {size}.")
         if optimizer is None:
             if batch_size is not None:
                 raise ValueError(
                     "Minibatches need an optimizer, such as optimizer=optax.adam(1e-2)."
                 )
-            if size <= MOST_WITH_ERRORS:
+            if size <= MOST_DIRECTIONS:
                 return cls(None, limits._replace(most_steps=steps or _SEARCH_STEPS), searches=True)
             import optax
 

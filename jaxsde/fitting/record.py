@@ -132,6 +132,6 @@ class Record:
 
 def chunk_length(components: int, n_directions: int = 1) -> int:
     """A power of two at which a kernel's arrays stay in the cache, or fill an accelerator."""
-    most = 2**10 if default_device().platform == "cpu" else 2**16
+    most = 2**11 if default_device().platform == "cpu" else 2**16
     size = components**2 * n_directions
-    return max(min(most, (most * 2**6) >> (size - 1).bit_length()), 16)
+    return max(min(most, (most * 2**5) >> (size - 1).bit_length()), 16)

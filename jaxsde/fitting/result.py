@@ -9,13 +9,13 @@ import numpy as np
 
 from jaxsde.drawing.table import table
 from jaxsde.fitting.bootstrap import Bootstrap, bootstrap
-from jaxsde.fitting.errors import MOST_WITH_ERRORS, Errors
+from jaxsde.fitting.errors import Errors
 from jaxsde.fitting.estimate import Estimate, delta_method, normal_quantile
-from jaxsde.fitting.geometry import Frame
 from jaxsde.fitting.misfit import depends_on_state
 from jaxsde.fitting.objective import OnRecord
 from jaxsde.fitting.parameters import Parameters
-from jaxsde.fitting.verdict import listed, probing_directions
+from jaxsde.fitting.sums import MOST_DIRECTIONS
+from jaxsde.fitting.verdict import listed
 from jaxsde.model.sde import SDE
 from jaxsde.numerics.arguments import whole_number
 from jaxsde.numerics.arrays import namespace
@@ -94,7 +94,7 @@ class Fit:
     def residuals(self) -> np.ndarray:
         """One for each increment, in order. A right model gives mean 0 and unit covariance."""
         objective = self._objective
-        z = in_float64(lambda: objective.residuals(self._theta, self._directions))
+        z = in_float64(lambda: objective.residuals(self._theta))
         return z.T.reshape(-1, *objective.record.series.state_shape)
 
     def interval(self, level: float = 0.95) -> dict[str, tuple[Any, Any]]:
@@ -116,8 +116,8 @@ class Fit:
             key: An integer or a JAX key.
             substeps: Euler steps for each interval. By default they follow the model's rates.
         """
-        if len(self._theta) > MOST_WITH_ERRORS:
-            raise ValueError(f"The bootstrap takes up to {MOST_WITH_ERRORS} free parameters.")
+        if len(self._theta) > MOST_DIRECTIONS:
+            raise ValueError(f"The bootstrap takes up to {MOST_DIRECTIONS} free parameters.")
         n_records = whole_number("n_records", n_records, 2, _MOST_RECORDS)
         substeps = None if substeps is None else whole_number("substeps", substeps, 1)
         arguments = self._objective, self._parameters, self._theta, n_records, key, substeps
@@ -133,7 +133,7 @@ class Fit:
             return f"{title}, from a transformed call"
         state = "Converged" if self.converged else "NOT CONVERGED"
         columns: dict[str, Any] = {"": self.names, "estimate": self._theta}
-        if len(self._theta) <= MOST_WITH_ERRORS:
+        if len(self._theta) <= MOST_DIRECTIONS:
             low, high = self._ends(0.95)
             columns |= {
                 f"stderr ({self._origin.errors})": self._errors.stderr,
@@ -164,14 +164,7 @@ class Fit:
 
     @cached_property
     def _is_misfit(self) -> bool:
-        return in_float64(lambda: depends_on_state(self._objective, self._theta, self._directions))
-
-    @property
-    def _directions(self) -> np.ndarray:
-        size = len(self._theta)
-        return (
-            Frame.plain(size).directions if size <= MOST_WITH_ERRORS else probing_directions(size)
-        )
+        return in_float64(lambda: depends_on_state(self._objective, self._theta))
 
     @property
     def _degrees(self) -> Any:

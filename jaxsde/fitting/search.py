@@ -5,7 +5,7 @@ makes its step that of Fisher scoring. The step is a pure function: NumPy runs i
 over a long record, and JAX under `vmap` for the bootstrap.
 """
 
-from functools import cache
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -13,14 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxsde.fitting.course import Course
 from jaxsde.fitting.geometry import Frame, Point
 from jaxsde.fitting.parameters import Bounds
-from jaxsde.fitting.sums import Sums
+from jaxsde.fitting.sums import Question, Sums
 from jaxsde.numerics.arrays import namespace
 
 CLOSE_ENOUGH = 0.05  # Standard errors from the maximum, where kinks or rounding allow no better.
-_MEMORY = 8
-_STALE = 0.25  # The relative change of the information at which L-BFGS starts anew.
+_QUICK = 0.1  # A step that leaves less of the distance than this shows nothing to learn.
 _SLACK = 0.3  # A loss of log-likelihood that a smaller gradient outweighs.
 _MOST_FAILURES = 14  # In a row.
 _MOST_CLOSE_STEPS = 12
@@ -34,7 +34,7 @@ class Objective(Protocol):
     @property
     def is_traced(self) -> bool: ...
 
-    def sums(self, theta: Any, directions: Any) -> Sums: ...
+    def sums(self, question: Question) -> Sums: ...
 
 
 class Limits(NamedTuple):
@@ -54,21 +54,10 @@ class Summit(NamedTuple):
     history: Any  # The log-likelihood after each step, and NaN past the last.
 
 
-class _Course(NamedTuple):
-    """A run of L-BFGS, whose coordinates count `units`."""
-
-    units: Any
-    information: Any  # Along the units, when it began.
-    position: Any
-    slopes: Any
-    heading: Any
-
-
 class _State(NamedTuple):
     point: Point
     distance: Any
-    course: _Course
-    memory: Any  # optax's.
+    course: Course
     trial: Any
     share: Any  # Of the heading, that leads to the trial.
     reach: Any  # The longest step, in standard errors.
@@ -82,9 +71,6 @@ class _State(NamedTuple):
 def search(objective: Objective, start: Any, limits: Limits, frame: Frame | None = None) -> Summit:
     """Climb from `start`. A frame from nearby saves a step."""
 
-    def point_at(theta: Any, frame: Frame) -> Point:
-        return Point.of(theta, objective.sums(theta, frame.directions), frame)
-
     def is_running(state: _State) -> Any:
         is_there = (state.distance <= limits.tolerance) | (state.n_close > _MOST_CLOSE_STEPS)
         is_stuck = (state.n_failures >= _MOST_FAILURES) | ~state.point.is_finite
@@ -94,8 +80,9 @@ def search(objective: Objective, start: Any, limits: Limits, frame: Frame | None
         )
 
     def step(state: _State) -> _State:
-        new = point_at(state.trial, state.point.frame)
-        return _advance(state, new, limits.bounds, objective.count**0.5)
+        new = point_at(objective, state.trial, state.point.frame)
+        # The longest step moves the law of an increment by about its own width.
+        return _advance(state, new, limits.bounds, most_reach=objective.count**0.5)
 
     xp = jnp if objective.is_traced else np
     state = _initial(xp.asarray(start), frame or Frame.plain(len(start)), xp)
@@ -116,6 +103,10 @@ def search(objective: Objective, start: Any, limits: Limits, frame: Frame | None
     return Summit(state.point, state.distance, history)
 
 
+def point_at(objective: Objective, theta: Any, frame: Frame) -> Point:
+    return Point.of(theta, objective.sums(Question(theta, frame.directions)), frame)
+
+
 def distance_to_maximum(point: Point, bounds: Bounds | None) -> Any:
     """In standard errors, if the log-likelihood were quadratic."""
     xp = namespace(point.root)
@@ -126,61 +117,37 @@ def distance_to_maximum(point: Point, bounds: Bounds | None) -> Any:
 def _initial(start: Any, frame: Frame, xp: Any) -> _State:
     zero, vector, matrix = xp.zeros(()), xp.zeros_like(start), xp.zeros(2 * start.shape)
     point = Point(start, zero > 0, Sums(zero, vector, matrix, matrix), frame, matrix, frame, vector)
-    course = _Course(matrix, matrix + np.nan, vector, vector, vector)
-    count, far = xp.zeros((), np.int32), zero + np.inf
-    memory = _empty_memory(len(start))
-    return _State(point, far, course, memory, start, zero, far, zero, count, count, count)
+    course, count, far = Course.empty(start), xp.zeros((), np.int32), zero + np.inf
+    return _State(point, far, course, start, zero, far, zero, count, count, count)
 
 
 def _advance(state: _State, new: Point, bounds: Bounds | None, most_reach: Any) -> _State:
     """Take the trial point or leave it, and choose the next."""
-    xp, course = namespace(new.root), state.course
-    distance, gain = (
-        distance_to_maximum(new, bounds),
-        new.log_likelihood - state.point.log_likelihood,
-    )
+    xp, course, old = namespace(new.root), state.course, state.point
+    distance, gain = distance_to_maximum(new, bounds), new.log_likelihood - old.log_likelihood
     promised = state.share * course.slopes @ course.heading
     is_better = (gain >= 0.1 * promised) | ((gain > -_SLACK) & (distance < 0.9 * state.distance))
-    point, distance = _select(is_better, (new, distance), (state.point, state.distance))
+    point, distance = _select(is_better, (new, distance), (old, state.distance))
     n_failures = xp.where(is_better, 0, state.n_failures + 1)
 
-    # The longest step moves the law of an increment by about its own width.
     taken = state.share * course.heading @ course.units
-    length = xp.sqrt(state.point.information(taken))
-    reach = xp.minimum(
-        xp.where(is_better, xp.maximum(state.reach, 3 * length), length / 3), most_reach
-    )
+    length = xp.sqrt(old.information(taken))
+    reach = xp.where(is_better, xp.maximum(state.reach, 3 * length), length / 3)
     # Where shorter steps fail too, the weak axes are at fault.
-    weakness = length**2 / xp.maximum(((taken * state.point.frame.scale) ** 2).sum(), 1e-300)
-    damping = xp.where(
-        n_failures > 1, xp.maximum(2.0**n_failures * state.damping, weakness), state.damping
-    )
-    damping = xp.where(is_better, damping / 4, damping)
+    weakness = length**2 / xp.maximum(((taken * old.frame.scale) ** 2).sum(), 1e-300)
+    more_damping = xp.maximum(2.0**n_failures * state.damping, weakness)
+    damping = xp.where(n_failures > 1, more_damping, state.damping / (1 + 3 * is_better))
 
-    units = _free_units(point, bounds, damping)
-    slopes = point.slopes(course.units)
-    is_fresh = abs(point.information(course.units) - course.information).max() < _STALE
-    is_fresh &= (units.any(axis=0) == course.units.any(axis=0)).all() & (
-        state.damping < 1e-3 * weakness
-    )
-    is_curved = (course.slopes - slopes) @ course.heading > 0
-    goes_on = is_fresh & xp.where(is_better, is_curved, n_failures < 2)
-    position = course.position + is_better * state.share * course.heading
-    course = _select(
-        goes_on,
-        course._replace(position=position, slopes=slopes),
-        _Course(units, point.information(units), 0 * position, point.slopes(units), course.heading),
-    )
-    heading, memory = _lbfgs(xp is np)(course.slopes, course.position, state.memory, ~goes_on)
-    is_retry = goes_on & ~is_better
-    heading, memory = _select(
-        is_retry, (course.heading, state.memory), (xp.asarray(heading), memory)
-    )
-    share, trial = _trial(point, heading @ course.units, reach, bounds)
-    return _State(
-        *(point, distance, course._replace(heading=heading), memory, trial, share, reach, damping),
-        *(state.n_steps + 1, n_failures, state.n_close + (distance <= CLOSE_ENOUGH)),
-    )
+    is_worth_learning = (distance > _QUICK * state.distance) & (state.damping < 1e-3 * weakness)
+    anew = Course.along(_free_units(point, bounds, damping), point, course.memory)
+    goes_on = is_worth_learning & course.is_fresh(point, anew) & (n_failures < 2)
+    goes_on &= ~is_better | ((course.slopes - point.slopes(course.units)) @ course.heading > 0)
+    learned = _when(goes_on & is_better, lambda: course.moved(state.share, point), course)
+    course = _select(goes_on, learned, anew)
+    reach = xp.minimum(reach, most_reach)
+    share, trial = _trial(point, course.heading @ course.units, reach, bounds)
+    counts = state.n_steps + 1, n_failures, state.n_close + (distance <= CLOSE_ENOUGH)
+    return _State(point, distance, course, trial, share, reach, damping, *counts)
 
 
 def _trial(point: Point, step: Any, reach: Any, bounds: Bounds | None) -> tuple[Any, Any]:
@@ -217,30 +184,10 @@ def _leaves(theta: Any, direction: Any, bounds: Bounds) -> Any:
 
 
 def _select(condition: Any, chosen: Any, other: Any) -> Any:
+    return _when(condition, lambda: chosen, other)
+
+
+def _when(condition: Any, compute: Callable[[], Any], other: Any) -> Any:
     if namespace(condition) is np:
-        return chosen if condition else other
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
-
-
-def _transformation() -> Any:
-    import optax
-
-    return optax.scale_by_lbfgs(_MEMORY, scale_init_precond=False)
-
-
-@cache
-def _empty_memory(size: int) -> Any:
-    shapes = jax.eval_shape(_transformation().init, np.zeros(size))
-    return jax.tree.map(lambda each: np.zeros(each.shape, each.dtype), shapes)
-
-
-@cache
-def _lbfgs(is_outermost: bool) -> Any:
-    def heading(slopes: Any, position: Any, memory: Any, anew: Any) -> Any:
-        memory = _select(anew, _transformation().init(position), memory)
-        descent, memory = _transformation().update(-slopes, memory, position)
-        return -descent, memory
-
-    # It runs in microseconds either way, and compiles in half the time without optimization.
-    options = {"xla_backend_optimization_level": 0} if is_outermost else None
-    return jax.jit(heading, compiler_options=options)
+        return compute() if condition else other
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), compute(), other)

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsde.fitting.geometry import Frame
 from jaxsde.fitting.likelihoods import Likelihood
 from jaxsde.fitting.misfit import depends_on_state
 from jaxsde.fitting.objective import OnRecord
 from jaxsde.fitting.parameters import Parameters
 from jaxsde.fitting.record import SMALL_SAMPLE, Record
 from jaxsde.fitting.search import CLOSE_ENOUGH, Limits, Objective, Summit, search
+from jaxsde.fitting.sums import Question
 from jaxsde.numerics.arrays import namespace
 
 _MOST_SAMPLE = 2**18
@@ -84,17 +84,19 @@ class Ascent(NamedTuple):
 def continued(target: Objective, rough: Summit, start: Any, limits: Limits) -> Summit:
     """Search from Euler's maximum, unless the start is better, as on a coarsely sampled cycle."""
     xp, (theta, frame) = namespace(rough.distance), (rough.point.theta, rough.point.frame)
-    values = [target.sums(each, frame.directions).log_likelihood for each in (theta, start)]
+    values = [target.sums(Question.of_value(each)).log_likelihood for each in (theta, start)]
     is_better = (values[0] >= values[1]) | ~xp.isfinite(values[1])
     return search(target, xp.where(is_better, theta, start), limits, frame)
 
 
 def with_first_signs(theta: np.ndarray, parameters: Parameters, objective: OnRecord) -> np.ndarray:
     """Give a parameter whose sign means nothing, such as a noise's, the sign of its start."""
-    sample, directions = objective.on_small_sample, Frame.plain(len(theta)).directions
+    sample = objective.on_small_sample
     for i in np.flatnonzero(parameters.start * theta < 0):
         flipped = parameters.bounds.clip(np.where(np.arange(len(theta)) == i, -theta, theta))
-        old, new = (sample.sums(each, directions).log_likelihood for each in (theta, flipped))
+        old, new = (
+            sample.sums(Question.of_value(each)).log_likelihood for each in (theta, flipped)
+        )
         theta = flipped if abs(new - old) <= 1e-12 * abs(old) else theta
     return theta
 
@@ -107,13 +109,13 @@ def _is_doubtful(objective: OnRecord, summit: Summit) -> bool:
     point = summit.point
     if summit.distance > CLOSE_ENOUGH or point.principal().is_flat.any():
         return True
-    return depends_on_state(objective, point.theta, point.frame.directions)
+    return depends_on_state(objective, point.theta)
 
 
 def _other_starts(
     start: np.ndarray, parameters: Parameters, sample: Record
 ) -> Iterator[np.ndarray]:
-    """One parameter at a time becomes a place in the data, its opposite, a wavenumber or a width."""
+    """One parameter at a time becomes a place in the data, its opposite, or a scale of them."""
     x = sample.read().valid().x
     center, spread = x.mean(axis=1), np.where(x.std(axis=1) > 0, x.std(axis=1), 1)
 

@@ -1,15 +1,20 @@
 """The compiled pass: the log-likelihood with its gradient and information, along any directions."""
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxsde.fitting.batching import entries, scalar
 from jaxsde.fitting.gaussian import Terms, information_root, terms
 from jaxsde.fitting.increments import Increments
 from jaxsde.fitting.likelihoods import Likelihood
+
+MOST_DIRECTIONS = 128  # A pass takes time in proportion to them, or to their square.
+FEW_DIRECTIONS = 16  # For a model with more parameters than that.
 
 
 class Sums(NamedTuple):
@@ -24,49 +29,67 @@ class Sums(NamedTuple):
         return Sums(*(a + b for a, b in zip(self, other, strict=True)))
 
 
+class Question(NamedTuple):
+    theta: Any
+    directions: Any  # As rows.
+    wants_products: Any = True  # They are half the work. Without this, their sums are zero.
+
+    @classmethod
+    def of_value(cls, theta: Any) -> "Question":
+        """With directions of the usual shape, so that nothing more is compiled."""
+        size = len(theta)
+        return cls(
+            theta, np.ones((size if size <= MOST_DIRECTIONS else FEW_DIRECTIONS, size)), False
+        )
+
+
 def sum_chunks(
-    likelihood: Likelihood,
-    theta: Array,
-    directions: Array,
-    increments: Increments,
-    n_chunks: Any,
-    chunk: int,
+    likelihood: Likelihood, question: Question, increments: Increments, n_chunks: Any, chunk: int
 ) -> tuple[Sums, Array]:
     """Also returns the standardized residuals."""
 
     def add(index: Array, carry: tuple[Sums, Array]) -> tuple[Sums, Array]:
         total, residuals = carry
-        sums, residual = _sum_chunk(likelihood, theta, directions, increments.chunk(index, chunk))
+        sums, residual = _sum_chunk(likelihood, question, increments.chunk(index, chunk))
         residuals = lax.dynamic_update_slice_in_dim(residuals, residual, index * chunk, -1)
         return total.plus(sums), residuals
 
-    k = len(directions)
-    zero = Sums(*(jnp.zeros(shape, theta.dtype) for shape in ((), k, (k, k), (k, k))))
+    k = len(question.directions)
+    zero = Sums(*(jnp.zeros(shape) for shape in ((), k, (k, k), (k, k))))
     return lax.fori_loop(0, n_chunks, add, (zero, jnp.zeros_like(increments.x)))
 
 
 def _sum_chunk(
-    likelihood: Likelihood, theta: Array, directions: Array, increments: Increments
+    likelihood: Likelihood, question: Question, increments: Increments
 ) -> tuple[Sums, Array]:
     def terms_at(theta: Array) -> Terms:
         return terms(entries(increments.dx), likelihood.predict(theta, increments, reverse=False))
 
-    def along(direction: Array) -> tuple[Terms, Array, Any]:
-        at, tangent = jax.jvp(terms_at, (theta,), (direction,))
-        return at, scalar(tangent.log_density), information_root(at, tangent)
-
     def masked(array: Array) -> Array:
         return jnp.where(increments.is_valid, array, 0)
 
-    def products(rows: Array) -> Array:
-        rows = rows.reshape(len(rows), -1)
-        return rows @ rows.T
+    along = jax.vmap(lambda each: jax.jvp(terms_at, (question.theta,), (each,)), out_axes=(None, 0))
+    at, tangents = along(question.directions)
+    scores = masked(scalar(tangents.log_density))
 
-    at, scores, roots = jax.vmap(along, out_axes=(None, 0, 0))(directions)
-    scores, roots = masked(scores), map(masked, jax.tree.leaves(roots))
-    information, score_products = sum(map(products, roots)), products(scores)
-    if at.exact is not None:  # Its shape can tell far more than a Gaussian's would.
-        information = (information + score_products) / 2
-    log_likelihood = masked(scalar(at.log_density)).sum()
-    sums = Sums(log_likelihood, scores.sum(axis=1), information, score_products)
+    def products() -> tuple[Array, Array]:
+        roots = jax.tree.leaves(jax.vmap(information_root, (None, 0))(at, tangents))
+        information, of_scores = (
+            reduce(jnp.add, (_gram(masked(each)) for each in roots)),
+            _gram(scores),
+        )
+        # The shape of an exact law can tell far more than a Gaussian's would.
+        return information if at.exact is None else (information + of_scores) / 2, of_scores
+
+    zero = jnp.zeros((len(scores), len(scores)))
+    sums = Sums(
+        masked(scalar(at.log_density)).sum(),
+        scores.sum(axis=1),
+        *lax.cond(question.wants_products, products, lambda: (zero, zero)),
+    )
     return sums, jnp.stack(jax.tree.leaves(at.residual)).reshape(increments.x.shape)
+
+
+def _gram(rows: Array) -> Array:
+    rows = rows.reshape(len(rows), -1)
+    return rows @ rows.T

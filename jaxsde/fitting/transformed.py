@@ -16,6 +16,7 @@ from jaxsde.fitting.parameters import Parameters
 from jaxsde.fitting.record import chunk_length
 from jaxsde.fitting.search import CLOSE_ENOUGH, search
 from jaxsde.fitting.starts import continued
+from jaxsde.fitting.sums import MOST_DIRECTIONS
 from jaxsde.fitting.verdict import Verdict
 from jaxsde.numerics.precision import refuse_float32, traced_dtype
 
@@ -34,8 +35,8 @@ def fit_transformed(
         refuse_float32("cannot place a maximum to a fraction of its standard error")
     if method.descent:
         raise ValueError(
-            "Under jit or vmap, fit has only its own search, for up to 128 parameters. "
-            "Write the optimizer's loop round js.log_likelihood."
+            f"Under jit or vmap, fit has only its own search, for up to {MOST_DIRECTIONS} "
+            "parameters. Write the optimizer's loop round js.log_likelihood."
         )
     is_euler, limits = likelihood is euler, method.limits
     increments = increments._replace(x=increments.x.astype(float), dx=increments.dx.astype(float))

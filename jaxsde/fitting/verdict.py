@@ -8,7 +8,6 @@ import numpy as np
 from jaxsde.fitting.parameters import Parameters
 from jaxsde.fitting.search import CLOSE_ENOUGH, Summit
 
-_PROBED_DIRECTIONS = 16
 _MOST_LISTED = 8
 
 
@@ -52,11 +51,6 @@ def of_descent(distance: float, rank: int) -> Verdict:
         f"the gradient is {distance / max(rank, 1) ** 0.5:.2g} times its sampling noise. "
         "Take more steps, or let the learning rate decay",
     )
-
-
-def probing_directions(size: int) -> np.ndarray:
-    """Random ones, along which the gradient of a large model is judged."""
-    return np.random.default_rng(0).normal(size=(_PROBED_DIRECTIONS, size))
 
 
 def listed(names: Sequence[str]) -> str:
