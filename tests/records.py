@@ -4,6 +4,7 @@ import itertools
 import math
 
 import numpy as np
+from scipy.linalg import expm, solve_continuous_lyapunov
 from scipy.signal import lfilter
 
 
@@ -21,6 +22,28 @@ def ou_at(t, seed=0):
     for i, factor in enumerate(decay[1:].tolist(), 1):
         x[i] += factor * x[i - 1]
     return np.array(x)
+
+
+def cir(n, dt, seed=0, shape=(), kappa=2.0, theta=1.0, sigma=0.5):
+    """Exact stationary samples of `dX = kappa (theta - X) dt + sigma sqrt(X) dW`."""
+    rng, degrees = np.random.default_rng(seed), 4 * kappa * theta / sigma**2
+    scale, decay = sigma**2 * -math.expm1(-kappa * dt) / (4 * kappa), math.exp(-kappa * dt)
+    x = [rng.gamma(degrees / 2, 2 * theta / degrees, shape or None)]
+    for _ in range(n - 1):
+        x.append(scale * rng.noncentral_chisquare(degrees, x[-1] * decay / scale))
+    return np.array(x)
+
+
+def linear(A, B, n, dt, seed=0, shape=()):
+    """Exact stationary samples of `dX = -A X dt + B dW`, with the components on the last axis."""
+    A, B = np.array(A, float), np.array(B, float)
+    decay, stationary = expm(-A * dt), solve_continuous_lyapunov(A, B @ B.T)
+    x = np.random.default_rng(seed).normal(size=(n, *shape, len(A)))
+    x[0] = x[0] @ np.linalg.cholesky(stationary).T
+    x[1:] = x[1:] @ np.linalg.cholesky(stationary - decay @ stationary @ decay.T).T
+    for i in range(1, n):
+        x[i] += x[i - 1] @ decay.T
+    return x
 
 
 def euler_segments(drift, noise, x0, n, dt, substeps, seed=0):

@@ -122,3 +122,22 @@ def test_the_exercises_run(name, expected, tmp_path):
     script = ROOT / "examples" / "exercises" / f"exercise_{name}.py"
     assert re.search(expected, python("-W", "error:::__main__", script, cwd=tmp_path))
     assert (tmp_path / f"exercise_{name}.png").exists()
+
+
+@pytest.mark.long
+def test_the_neural_example_recovers_the_drift(tmp_path):
+    output = python("examples/neural_drift.py", "--plot", tmp_path / "drift.png")
+    assert "Converged: True" in output
+    # With p effective parameters the error is about sqrt(p g² / T), or 0.07 for ten.
+    assert float(re.search(r"RMS error of the drift: (\S+)", output)[1]) < 0.15
+    assert (tmp_path / "drift.png").exists()
+
+
+@pytest.mark.long
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_fit_to_a_hundred_million_samples_takes_under_a_gigabyte():
+    from benchmarks.timing import cost_of
+
+    cost = cost_of("benchmarks.streaming", "fit")
+    assert cost["increments"] == 10**8 - 1
+    assert cost["peak_bytes"] < 1e9

@@ -12,8 +12,7 @@ from jaxsde.fitting.objective import OnRecord
 from jaxsde.fitting.options import Method
 from jaxsde.fitting.outcome import Outcome
 from jaxsde.fitting.parameters import Parameters
-from jaxsde.fitting.problem import require_increments
-from jaxsde.fitting.record import Record
+from jaxsde.fitting.problem import check_record
 from jaxsde.fitting.search import distance_to_maximum, point_at
 from jaxsde.fitting.starts import Ascent, with_first_signs
 from jaxsde.fitting.sums import FEW_DIRECTIONS, MOST_DIRECTIONS, Question
@@ -24,7 +23,7 @@ def fit_concrete(
     objective: OnRecord, euler: Euler, parameters: Parameters, method: Method, errors: str
 ) -> Outcome:
     record, theta, losses = objective.record, parameters.start, np.zeros(0)
-    _check_data(record, len(theta) if method.searches else 1)
+    check_record(record, len(theta) if method.searches else 1)
     if method.descent:
         if not np.isfinite(record_total(objective.likelihood, theta, record)):
             raise not_finite(objective, euler, parameters)
@@ -70,18 +69,3 @@ def _of_large(
     rank = int((~point.principal().is_flat).sum())
     judged = verdict.of_descent(float(distance_to_maximum(point, None)), rank)
     return Outcome(theta, float(point.log_likelihood), objective.count, losses, spread, judged)
-
-
-def _check_data(record: Record, n_parameters: int) -> None:
-    require_increments(record.count)
-    if record.count * record.series.components < n_parameters:
-        raise ValueError(
-            f"Too few samples: {record.count} increments cannot give {n_parameters} parameters."
-        )
-    moves = np.zeros(record.series.components, bool)
-    for start in record.piece_starts:
-        moves |= record.read(start, start + record.piece_starts.step).valid().dx.any(axis=1)
-        if moves.all():
-            return
-    subject = f"Component {moves.argmin()}" if record.series.state_shape else "The record"
-    raise ValueError(f"{subject} is constant, so it has no noise to fit.")

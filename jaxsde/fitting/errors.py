@@ -14,6 +14,7 @@ from jaxsde.numerics.arrays import namespace
 KINDS = "sandwich", "hessian"
 MOST_WITH_HESSIAN = 32  # Parameters. Each takes a pass or two, so beyond this Fisher's stands in.
 _STEPS = 1e-3, 0.3  # In standard errors: the usual, and the longest.
+_WILD = 5  # As from a kurtosis of 11.
 _CLEAR_OF_ROUNDING = 1e3
 _MOST_FOR_CENTRAL = 2**16  # Increments. A longer record's log-likelihood is all but quadratic.
 _PLAUSIBLE_CURVATURE = 1e-3, 1e3  # Next to the information.
@@ -27,6 +28,7 @@ class Errors(NamedTuple):
         steps: `stepsᵀ steps` is the covariance, with what is at a bound or flat left out.
         flat: Directions, as rows, in which the likelihood does not change.
         is_peak: Whether it falls in every other direction.
+        is_wild: Whether the scores vary far more than the information allows.
     """
 
     steps: Any
@@ -35,6 +37,7 @@ class Errors(NamedTuple):
     is_at_bound: Any
     is_unidentified: Any
     is_peak: Any
+    is_wild: Any
 
     @classmethod
     @np.errstate(all="ignore")
@@ -50,31 +53,27 @@ class Errors(NamedTuple):
         values, vectors = xp.linalg.eigh(xp.where(xp.isfinite(hessian).all(), hessian, 0))
         is_peak = (values[0] > _PLAUSIBLE_CURVATURE[0]) & (values[-1] < _PLAUSIBLE_CURVATURE[1])
         values = xp.where(is_peak, values, 1)
+        along = point.asked.coordinates(units)
+        sizes, axes = xp.linalg.eigh(xp.nan_to_num(along @ point.sums.score_products @ along.T))
         if kind == "hessian":
             steps = (vectors / xp.sqrt(values)).T
         else:
-            along = point.asked.coordinates(units)
-            sizes, axes = xp.linalg.eigh(xp.nan_to_num(along @ point.sums.score_products @ along.T))
             steps = (axes * xp.sqrt(xp.maximum(sizes, 0))).T @ (vectors / values) @ vectors.T
         flat = is_flat[:, None] * principal.frame.axes
         weakest = xp.where(is_flat, 1, principal.strengths).min()
         is_unidentified = (flat**2).sum(axis=0) > xp.clip(1e-13 / weakest, *_SHARE_ROUNDING) ** 2
+        is_wild = sizes[-1] > _WILD
         flat = is_unidentified * flat / principal.frame.scale
-        return cls(steps @ units, flat, (~is_flat).sum(), is_at_bound, is_unidentified, is_peak)
+        return cls(
+            steps @ units, flat, (~is_flat).sum(), is_at_bound, is_unidentified, is_peak, is_wild
+        )
 
     @classmethod
     def unknown(cls, theta: Any, bounds: Bounds) -> Self:
         """For a model with too many parameters."""
         size, is_at_bound = len(theta), (theta <= bounds.low) | (theta >= bounds.high)
-        nothing = np.full((1, size), np.nan)
-        return cls(
-            nothing,
-            np.zeros((0, size)),
-            size - is_at_bound.sum(),
-            is_at_bound,
-            np.zeros(size, bool),
-            True,
-        )
+        steps, flat, rank = np.full((1, size), np.nan), np.zeros((0, size)), (~is_at_bound).sum()
+        return cls(steps, flat, rank, is_at_bound, np.zeros(size, bool), True, True)
 
     @property
     def stderr(self) -> Any:

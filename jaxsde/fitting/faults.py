@@ -11,6 +11,8 @@ from jaxsde.fitting.objective import OnRecord
 from jaxsde.fitting.parameters import Parameters
 from jaxsde.fitting.sums import Question
 
+_SINGULAR = "a component has no noise of its own"
+_UNEXPLAINED = "the law of an increment, or its derivative, is undefined"
 _PROBES = 32
 _MOST_TRIED = 64  # Parameters.
 
@@ -18,7 +20,7 @@ _MOST_TRIED = 64  # Parameters.
 def not_finite(objective: OnRecord, euler: Euler, parameters: Parameters) -> ValueError:
     probe = _Probe(objective, parameters.start)
     position, increment = probe.first_fault()
-    cause = _cause(increment, objective, euler, parameters.start)
+    cause = _cause(increment, euler, parameters.start)
     values = [
         f"{name} = {value:g}"
         for name, value in zip(parameters.names, parameters.start, strict=True)
@@ -26,6 +28,8 @@ def not_finite(objective: OnRecord, euler: Euler, parameters: Parameters) -> Val
     culprits = [
         value for i, value in enumerate(values[:_MOST_TRIED]) if probe.is_mended_by(i, increment)
     ]
+    if cause == _SINGULAR and objective.likelihood is euler and not culprits:
+        return ValueError(f"Euler's likelihood is undefined, as {cause}. Use the default one.")
     if probe.fails_everywhere():
         return ValueError(
             f"The likelihood is not finite at the start: {cause or _UNEXPLAINED} with "
@@ -44,10 +48,7 @@ def not_finite(objective: OnRecord, euler: Euler, parameters: Parameters) -> Val
     )
 
 
-_UNEXPLAINED = "the law of an increment, or its derivative, is undefined"
-
-
-def _cause(increment: Increments, objective: OnRecord, euler: Euler, theta: np.ndarray) -> str:
+def _cause(increment: Increments, euler: Euler, theta: np.ndarray) -> str:
     x, _, t, _, _ = increment.map(lambda each: each[..., 0])
     drift, source = map(np.asarray, euler.coefficients(theta, x, t))
     if not np.isfinite(drift).all():
@@ -58,8 +59,7 @@ def _cause(increment: Increments, objective: OnRecord, euler: Euler, theta: np.n
         return "the noise is zero"
     sizes = np.sqrt(np.where(source.diagonal() > 0, source.diagonal(), 1))
     if np.linalg.matrix_rank(source / sizes / sizes[:, None], 1e-13) < len(source):
-        hint = " (the default likelihood can do without)" if objective.likelihood is euler else ""
-        return f"a component has no noise of its own{hint}"
+        return _SINGULAR
     return ""
 
 
@@ -92,13 +92,7 @@ class _Probe:
 
     def is_mended_by(self, index: int, increment: Increments) -> bool:
         value, is_chosen = self.theta[index], np.arange(len(self.theta)) == index
-        others = (
-            0.5,
-            -value,
-            value / 2,
-            value * 1e-6,
-            value + 1,
-            increment.x.min() - abs(increment.dx).max(),
-        )
+        below_data = increment.x.min() - abs(increment.dx).max()
+        others = 0.5, -value, value / 2, value * 1e-6, value + 1, below_data
         probes = (_Probe(self.objective, np.where(is_chosen, each, self.theta)) for each in others)
         return not all(probe.fails(increment) for probe in probes)

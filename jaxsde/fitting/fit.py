@@ -1,7 +1,7 @@
 """The entry point of fitting."""
 
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from jaxsde.fitting.concrete import fit_concrete
 from jaxsde.fitting.errors import KINDS
 from jaxsde.fitting.likelihoods import Euler, likelihood_named
+from jaxsde.fitting.misfit import outlier
 from jaxsde.fitting.objective import OnRecord
 from jaxsde.fitting.options import Method
 from jaxsde.fitting.parameters import Parameters
@@ -75,7 +76,7 @@ def fit(
         raise ValueError(f"errors must be 'sandwich' or 'hessian', not {errors!r}.")
     kind, parameters = likelihood_named(likelihood), Parameters.of(model, fixed, bounds)
     method = Method.of(parameters, optimizer, max_steps, batch_size, key, polish)
-    size, objective = len(parameters.start), None
+    size, objective, glitch = len(parameters.start), None, ""
     with standard_promotion():
         with jax.enable_x64(True):
             family = parameters.model_at, np.zeros(size), state_of(series, np.float64)
@@ -91,6 +92,8 @@ def fit(
             outcome = in_float64(
                 partial(fit_concrete, objective, euler, parameters, method, errors)
             )
+    if objective and outcome.errors.is_wild:
+        glitch = in_float64(partial(outlier, objective, outcome.theta))
     binned = partial(kramers_moyal, data, dt, t=t, max_gap=max_gap, time_unit=time_unit)
     result = Fit(
         model=parameters.model_at(outcome.theta),
@@ -102,19 +105,20 @@ def fit(
         history=outcome.history,
         _theta=outcome.theta,
         _errors=outcome.errors,
-        _origin=Origin(parameters, objective, errors, binned),
+        _origin=Origin(parameters, objective, errors, glitch, binned),
     )
-    if objective and (doubt := _doubt(result, method)):
-        warnings.warn(doubt, FitWarning, stacklevel=2)
+    if objective and (doubts := " ".join(_doubts(result, method, glitch))):
+        warnings.warn(doubts, FitWarning, stacklevel=2)
     return result
 
 
-def _doubt(result: Fit, method: Method) -> str:
+def _doubts(result: Fit, method: Method, glitch: str) -> Iterator[str]:
     if not result.converged:
-        return f"The fit did not converge: {result.reason}."
-    if result.not_identifiable and method.searches:  # A network's weights never are identifiable.
-        return (
+        yield f"The fit did not converge: {result.reason}."
+    elif result.not_identifiable and method.searches:  # A network's weights never are.
+        yield (
             f"Not identifiable: {listed(result.not_identifiable)}. Other values fit exactly as "
             "well, so hold some with `fixed`."
         )
-    return ""
+    if glitch:
+        yield glitch

@@ -1,12 +1,15 @@
-"""A quick sign that a summit is a local one, or that the model lacks something."""
+"""Quick signs in the residuals of a local maximum, a model that lacks something, or a glitch."""
 
 import numpy as np
 
 from jaxsde.fitting.objective import OnRecord
+from jaxsde.fitting.record import Batch
+from jaxsde.fitting.sums import Question
 
+_LEAST_OUTLIER = 6  # Standard deviations.
 _BINS = 8
 _LEAST_IN_A_BIN = 16
-_THRESHOLD = 7  # Standard deviations of the statistic. A right model passes it once in 50,000.
+_THRESHOLD = 7  # Standard deviations of the statistic. A right model all but never passes it.
 
 
 def depends_on_state(objective: OnRecord, theta: np.ndarray) -> bool:
@@ -26,3 +29,25 @@ def depends_on_state(objective: OnRecord, theta: np.ndarray) -> bool:
         if chi_squared > degrees + _THRESHOLD * (2 * degrees) ** 0.5:
             return True
     return False
+
+
+def outlier(objective: OnRecord, theta: np.ndarray) -> str:
+    """Words about an increment that by itself moves the noise by some standard errors, if any."""
+    record, question = objective.record, Question.of_value(theta)
+
+    def largest(batch: Batch) -> tuple[float, int]:
+        sizes = np.linalg.norm(
+            np.asarray(objective.on(batch, question)[1])[:, : batch.size], axis=0
+        )
+        return (sizes.max(), int(sizes.argmax())) if batch.size else (0.0, 0)
+
+    (size, index), start = max(zip(record.map(largest), record.piece_starts, strict=True))
+    if not size**2 > max(_LEAST_OUTLIER**2, 3 * (2 * record.count) ** 0.5):
+        return ""
+    position = (
+        start + np.flatnonzero(record.read(start, start + record.piece_starts.step).is_valid)[index]
+    )
+    return (
+        f"The step from {record.series.place(int(position))} to the next is {size:.0f} standard "
+        "deviations long, and by itself shifts the fit. If a sample is wrong, make it NaN."
+    )

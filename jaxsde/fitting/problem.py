@@ -6,8 +6,10 @@ import jax
 import numpy as np
 
 from jaxsde.fitting.increments import Increments
+from jaxsde.fitting.record import Record
 from jaxsde.model.per_path import per_path_arrays
 from jaxsde.model.sde import SDE
+from jaxsde.series.checks import coarse_values, constant_series, is_coarse
 from jaxsde.series.read import read_series
 from jaxsde.series.sampling import TimeReader
 from jaxsde.series.series import Series
@@ -52,3 +54,22 @@ def all_increments(model: SDE, series: Series) -> Increments:
 def require_increments(count: int) -> None:
     if not count:
         raise ValueError("Too few samples: no two neighbors are both free of gaps.")
+
+
+def check_record(record: Record, n_parameters: int) -> None:
+    series = record.series
+    require_increments(record.count)
+    if record.count * series.components < n_parameters:
+        raise ValueError(
+            f"Too few samples: {record.count} increments for {n_parameters} parameters."
+        )
+    x, dx, *_ = record.small_sample.read().valid()
+    if is_coarse(abs(x).mean(axis=1), (dx**2).mean(axis=1), series.resolution).any():
+        raise coarse_values()
+    moves, starts = dx.any(axis=1), record.piece_starts
+    for start in starts:
+        if moves.all():
+            return
+        moves |= record.read(start, start + starts.step).valid().dx.any(axis=1)
+    if not moves.all():
+        raise constant_series(int(moves.argmin()), series.state_shape)

@@ -30,6 +30,7 @@ class Origin(NamedTuple):
     parameters: Parameters
     objective: OnRecord | None
     errors: str
+    glitch: str
     kramers_moyal: Callable[..., Any]
 
 
@@ -152,7 +153,9 @@ class Fit:
             f"log L = {self.log_likelihood:.4f}, AIC = {self.aic:.2f}, BIC = {self.bic:.2f}",
             *(f"{note}: {listed(names)}" for note, names in notes.items() if names),
         ]
-        if self._is_misfit:
+        if self._origin.glitch:
+            lines.append(self._origin.glitch)
+        elif self._is_misfit:
             lines.append(
                 "The residuals depend on the state, so the model misses something. See plot()."
             )

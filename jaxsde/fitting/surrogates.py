@@ -12,8 +12,10 @@ from jaxsde.ensemble.recorders.paths import Final
 from jaxsde.ensemble.simulate import simulate
 from jaxsde.fitting.increments import Increments
 from jaxsde.fitting.record import Record
+from jaxsde.model.noise_forms import noise_covariance
 from jaxsde.model.per_path import PerPath
 from jaxsde.model.sde import SDE
+from jaxsde.numerics.cholesky import cholesky
 from jaxsde.numerics.tracing import Traced, trace
 
 _RELAXATIONS_IN_A_STEP = 2e-3  # Euler's steps then bias a rate by 0.1%.
@@ -45,26 +47,16 @@ class Template(NamedTuple):
     def substeps(self) -> int:
         """How many Euler steps an interval needs."""
         some = self.increments.map(lambda each: each[..., :: -(-self.increments.size // _PROBES)])
-        x, t, dt = some.x.T, *(np.broadcast_to(each, some.size) for each in (some.t, some.dt))
+        x, t = some.x.T, np.broadcast_to(some.t, some.size)
 
-        def local(x: Array, t: Array) -> tuple[Array, Array, Array]:
-            slope, noise_slope = jax.jacfwd(
-                lambda x: self.coefficients(x.reshape(self.state_shape), t)
-            )(x)
-            return (
-                slope.reshape(len(x), -1),
-                noise_slope,
-                self.coefficients(x.reshape(self.state_shape), t)[1],
-            )
+        def local(x: Array, t: Array) -> tuple[Array, Array]:
+            f, g = self.coefficients(x.reshape(self.state_shape), t)
+            return f.reshape(x.shape), noise_covariance(g, len(x))
 
-        slope, _, noise = map(np.asarray, jax.jit(jax.vmap(local))(x, t))
-        rates = abs(np.linalg.eigvals(np.nan_to_num(slope))).max(axis=-1)
-        wanted = math.sqrt(np.mean((rates * dt) ** 2)) / _RELAXATIONS_IN_A_STEP
-        is_singular = (noise.ndim == 3 and noise.shape[2] < noise.shape[1]) or not (
-            noise.reshape(len(x), noise.shape[1] if noise.ndim > 1 else 1, -1)
-            .any(axis=(0, 2))
-            .all()
-        )
+        slopes, sources = map(np.asarray, jax.jit(jax.vmap(jax.jacfwd(local, has_aux=True)))(x, t))
+        rates = abs(np.linalg.eigvals(np.nan_to_num(slopes))).max(axis=-1)
+        wanted = math.sqrt(np.mean((rates * some.dt) ** 2)) / _RELAXATIONS_IN_A_STEP
+        is_singular = np.isnan(cholesky(sources.mean(axis=0))).any()
         least = _LEAST_WITHOUT_NOISE if is_singular else _LEAST_SUBSTEPS
         return 1 << math.ceil(math.log2(np.clip(wanted, least, _MOST_SUBSTEPS)))
 

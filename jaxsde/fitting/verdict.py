@@ -12,7 +12,7 @@ _MOST_LISTED = 8
 
 
 class FitWarning(UserWarning):
-    """A fit did not converge, or the data cannot tell some of its parameters apart."""
+    """A fit did not converge, cannot tell some parameters apart, or hangs on one sample."""
 
 
 class Verdict(NamedTuple):

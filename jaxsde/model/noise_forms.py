@@ -27,7 +27,7 @@ def brownian_shape(state: Shape, noise: Shape) -> Shape:
     allowed = f"a scalar, {state} or ({state[0]}, m)" if state else "a scalar"
     raise ValueError(
         f"The noise has shape {noise}, but for a state of shape {state} it must be {allowed}. "
-        "The state takes its shape from x0."
+        "The state takes its shape from x0 or the data."
     )
 
 

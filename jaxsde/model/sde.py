@@ -100,7 +100,8 @@ class SDE:
         if f.shape != state.shape and (f.ndim > 0 or dependence(drift, state) != "none"):
             raise ValueError(
                 f"The drift has shape {f.shape}, but the state has shape {state.shape}. "
-                "The state takes its shape from x0; values that differ between paths need PerPath."
+                "The state takes its shape from x0 or the data; "
+                "values that differ between paths need PerPath."
             )
         brownian_shape(state.shape, g.shape)
         f = jnp.broadcast_to(f, state.shape)

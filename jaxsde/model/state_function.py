@@ -49,7 +49,9 @@ class StateFunction:
         if not callable(self.source):
             return jnp.asarray(self.source, x.dtype)
         available = {**params, "t": t}
-        with explained_errors(f"The {self.role}", f"one path's state of shape {x.shape}, as x0 is"):
+        with explained_errors(
+            f"The {self.role}", f"one state, of shape {x.shape} as x0 or a sample is"
+        ):
             value = self.source(x, **{name: available[name] for name in self.names})
             if value is None:
                 raise ExplainedError(f"The {self.role} returned None. Is its `return` missing?")

@@ -16,11 +16,10 @@ from jaxsde.moments.extrapolation import (
 )
 from jaxsde.moments.layout import Layout
 from jaxsde.moments.options import lag_beyond_record
-from jaxsde.moments.pilot import constant_series
 from jaxsde.moments.terms import Terms
 from jaxsde.numerics.arrays import namespace
+from jaxsde.series.checks import coarse_values, constant_series, is_coarse
 
-_MOST_ROUNDING_SHARE = 0.02  # Of the mean squared increment.
 _MOST_BIAS = 0.1  # As `relative_bias` gives it, which errs on the high side.
 _SIGNIFICANT = 4.0  # Standard errors.
 
@@ -47,27 +46,22 @@ def check_sums(layout: Layout, table: np.ndarray, resolution: float) -> None:
         when = "" if layout.window is None else " and the windows"
         raise ValueError(f"No sample lies within the bins{when}, which span {', '.join(spans)}.")
     if _is_coarse(layout, inside, resolution).any():
-        raise ValueError(
-            "The values are so far from zero that their floating-point type is too coarse for "
-            "their increments. Record or simulate them in float64, or about a nearer origin."
-        )
+        raise coarse_values()
     if form.lags > 1 and inside.lag_count[1]:
         _check_sampling(layout, inside)
 
 
 def spoiled_if_coarse(layout: Layout, table: Any, resolution: float) -> Any:
     """A traced table cannot raise an error, so it becomes NaN."""
-    is_coarse = _is_coarse(layout, split_columns(layout.form, table[:-2].sum(axis=0)), resolution)
-    return namespace(table).where(is_coarse.any(), np.nan, table)
+    coarse = _is_coarse(layout, split_columns(layout.form, table[:-2].sum(axis=0)), resolution)
+    return namespace(table).where(coarse.any(), np.nan, table)
 
 
 def _is_coarse(layout: Layout, terms: Terms, resolution: float) -> Any:
     """For each component, whether rounding is a notable part of its increments."""
     origins = np.array([axis.origin / axis.unit for axis in layout.axes])
-    spacing = resolution * (origins + terms.position / terms.weight)
     power = terms.lag_power[np.array(layout.form.squares)] / terms.lag_count[0]
-    # The variance that rounding adds to a difference, averaged over the spacings near there.
-    return (spacing**2 / 12 > _MOST_ROUNDING_SHARE * power) & (power > 0)
+    return is_coarse(origins + terms.position / terms.weight, power, resolution)
 
 
 def _check_sampling(layout: Layout, terms: Terms) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsde.moments.axis import Axis
+from jaxsde.series.checks import constant_series
 from jaxsde.series.series import Series
 
 _SIZE = 2**13
@@ -108,11 +109,6 @@ class Pilot:
             if bulk.values[0] == bulk.values[-1]:
                 raise constant_series(component, self.series.state_shape)
         return self._bulks[component]
-
-
-def constant_series(component: int, state_shape: tuple[int, ...]) -> ValueError:
-    subject = f"Component {component} of the series" if state_shape else "The series"
-    return ValueError(f"{subject} is constant, so it has no drift or noise to estimate.")
 
 
 def _is_mostly_one_value(x: np.ndarray) -> bool:
