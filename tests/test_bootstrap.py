@@ -29,6 +29,7 @@ def test_the_bias_is_that_of_exact_records_from_the_same_start():
     assert "corrected" in str(boot)
 
 
+@pytest.mark.filterwarnings("ignore:.*of the refits")  # A few records look like random walks.
 def test_the_correction_removes_most_of_the_bias():
     fits = [js.fit(js.catalog.OU(), x, 0.1) for x in ou(100, 0.1, shape=(300,)).T]
     plain = np.array([fit.params["kappa"] for fit in fits])

@@ -167,7 +167,7 @@ def test_an_unfinished_search_says_so():
         fit = js.fit(ONES, 1e-6 * X, 0.2, max_steps=2)
     assert not fit.converged
     assert "NOT CONVERGED" in str(fit)
-    with pytest.warns(js.FitWarning, match="in sigma. There may be no maximum"):
+    with pytest.warns(js.FitWarning, match="noise has shrunk to rounding"):
         js.fit(ONES, 0.9 ** np.arange(50), 0.1, likelihood="euler")
 
 

@@ -1,7 +1,6 @@
 """The parametric bootstrap: records simulated from a fitted model, and refitted under `vmap`."""
 
 import dataclasses
-import warnings
 from functools import cache
 from typing import Any
 
@@ -21,7 +20,6 @@ from jaxsde.fitting.objective import OnArrays, OnRecord
 from jaxsde.fitting.parameters import Bounds, Parameters
 from jaxsde.fitting.search import CLOSE_ENOUGH, Limits, search
 from jaxsde.fitting.surrogates import Template
-from jaxsde.fitting.verdict import FitWarning
 from jaxsde.model.sde import SDE
 from jaxsde.numerics.compiling import outermost_jit
 from jaxsde.numerics.machine import core_count, default_device
@@ -33,7 +31,8 @@ _NUMBERS_AT_ONCE = 2**23
 _MOST_AT_ONCE = 256  # Records.
 _CHUNK = 64
 _MOST_STEPS = 60
-_MOST_LOST = 0.02  # The share of records, or of simulated increments, that may fail unremarked.
+_MOST_LOST = 0.02  # The share of simulated increments.
+_FENCE = 10  # Interquartile ranges from the median.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -44,8 +43,9 @@ class Bootstrap:
         model: The model with the bias taken out of its parameters.
         bias: The mean of the refits, less the fit.
         stderr: Their standard deviation.
-        samples: The refits that converged, a row for each and a column for each of `names`.
-        n_failed: The number that did not.
+        samples: The refits, a row for each and a column for each of `names`.
+        n_unfinished: Those that did not converge. They count as they ended, since to leave them
+            out would select among the records.
     """
 
     model: SDE
@@ -53,7 +53,7 @@ class Bootstrap:
     stderr: dict[str, Any]
     samples: np.ndarray
     names: tuple[str, ...]
-    n_failed: int
+    n_unfinished: int
     _theta: np.ndarray
     _parameters: Parameters
 
@@ -69,7 +69,7 @@ class Bootstrap:
         flat, (low, high) = self._parameters.flat, self._ends(0.95)
         columns = {"": self.names, "fit": self._theta, "bias": flat(self.bias)}
         columns |= {"corrected": flat(self.params), "stderr": flat(self.stderr)}
-        failed = f", and {self.n_failed} that did not converge" if self.n_failed else ""
+        failed = f", of which {self.n_unfinished} did not converge" if self.n_unfinished else ""
         rows = table(columns | {"2.5%": low, "97.5%": high}, rows_at_each_end=16)
         return f"Bootstrap of {len(self.samples)} simulated records{failed}\n{rows}"
 
@@ -113,32 +113,30 @@ def bootstrap(
     samples, is_converged, counts = (
         np.concatenate(each)[:n_records] for each in zip(*groups, strict=True)
     )
-    _check(is_converged, 1 - counts.mean() / record.count)
-    samples = samples[is_converged]
-    bias = samples.mean(axis=0) - theta
+    if (lost := 1 - counts.mean() / record.count) > _MOST_LOST:
+        raise ValueError(
+            f"{lost:.0%} of the simulated increments blew up or left the model's domain, so the "
+            "bootstrap would be biased. More `substeps` may help."
+        )
+    tame = _fenced(samples)
+    bias = tame.mean(axis=0) - theta
     return Bootstrap(
         model=parameters.model_at(parameters.bounds.clip(theta - bias)),
         bias=parameters.shaped(bias),
-        stderr=parameters.shaped(samples.std(axis=0, ddof=1)),
+        stderr=parameters.shaped(tame.std(axis=0, ddof=1)),
         samples=samples,
         names=parameters.names,
-        n_failed=n_records - len(samples),
+        n_unfinished=int((~is_converged).sum()),
         _theta=theta,
         _parameters=parameters,
     )
 
 
-def _check(is_converged: np.ndarray, lost: float) -> None:
-    if lost > _MOST_LOST:
-        raise ValueError(
-            f"{lost:.0%} of the simulated increments blew up or left the model's domain, so the "
-            "bootstrap would be biased. More `substeps` may help."
-        )
-    if is_converged.sum() < 2:
-        raise ValueError("The refits did not converge. The record may be too short for this model.")
-    if (n_failed := (~is_converged).sum()) > _MOST_LOST * len(is_converged):
-        message = f"{n_failed} of {len(is_converged)} refits did not converge, and are left out."
-        warnings.warn(message, FitWarning, stacklevel=7)
+def _fenced(samples: np.ndarray) -> np.ndarray:
+    """A long-run mean has no mean or variance itself where the rate can come out near zero."""
+    low, median, high = np.quantile(samples, [0.25, 0.5, 0.75], axis=0)
+    reach = np.where(high > low, _FENCE * (high - low), np.inf)
+    return np.clip(samples, median - reach, median + reach)
 
 
 def _refits(

@@ -7,7 +7,6 @@ Expectations use the three Gauss-Hermite nodes along each axis of `P`.
 import dataclasses
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -18,6 +17,7 @@ from jaxsde.fitting.batching import at_each, entries, scalar
 from jaxsde.fitting.coefficients import Family, traced_coefficients
 from jaxsde.fitting.increments import Increments
 from jaxsde.model.transition import Transition
+from jaxsde.numerics.arrays import matmul
 from jaxsde.numerics.cholesky import clipped_cholesky, diagonal
 from jaxsde.numerics.inspection import dependence, equations
 from jaxsde.numerics.ode import integrate, integrate_reversibly
@@ -117,10 +117,10 @@ def _covariance_with_state(
     slope = jax.jacfwd(drift)(mean)
 
     def beyond_tangent(offset: Array) -> Array:
-        rise = (drift(mean + offset) - drift(mean - offset)) / 2 - _product(slope, offset)
+        rise = (drift(mean + offset) - drift(mean - offset)) / 2 - matmul(slope, offset)
         return rise[:, None] * offset[None] / 3
 
-    linear = _product(slope, covariance)
+    linear = matmul(slope, covariance)
     return (
         linear
         if _is_linear(drift, mean)
@@ -135,6 +135,3 @@ def _is_linear(function: Callable[[Array], Array], x: Array) -> bool:
     return dependence(function, x) == "none" or (
         not may_jump and dependence(jax.jacfwd(function), x) == "none"
     )
-
-
-_product = partial(jnp.matmul, precision="highest")

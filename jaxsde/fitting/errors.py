@@ -10,6 +10,7 @@ from jaxsde.fitting.parameters import Bounds
 from jaxsde.fitting.search import Objective
 from jaxsde.fitting.sums import Question
 from jaxsde.numerics.arrays import namespace
+from jaxsde.numerics.decompositions import eigh
 
 KINDS = "sandwich", "hessian"
 MOST_WITH_HESSIAN = 32  # Parameters. Each takes a pass or two, so beyond this Fisher's stands in.
@@ -50,11 +51,11 @@ class Errors(NamedTuple):
         principal = point.principal(is_at_bound)
         units, is_flat, identity = principal.units(), principal.is_flat, np.eye(len(theta))
         hessian = _curvature(objective, point, units) + identity * is_flat if curved else identity
-        values, vectors = xp.linalg.eigh(xp.where(xp.isfinite(hessian).all(), hessian, 0))
+        values, vectors = eigh(xp.where(xp.isfinite(hessian).all(), hessian, 0))
         is_peak = (values[0] > _PLAUSIBLE_CURVATURE[0]) & (values[-1] < _PLAUSIBLE_CURVATURE[1])
         values = xp.where(is_peak, values, 1)
         along = point.asked.coordinates(units)
-        sizes, axes = xp.linalg.eigh(xp.nan_to_num(along @ point.sums.score_products @ along.T))
+        sizes, axes = eigh(xp.nan_to_num(along @ point.sums.score_products @ along.T))
         if kind == "hessian":
             steps = (vectors / xp.sqrt(values)).T
         else:
@@ -100,8 +101,7 @@ def _curvature(objective: Objective, point: Point, units: Any) -> Any:
         return np.array([slopes_at(step) if step.any() else point.slopes(units) for step in steps])
 
     xp = namespace(units)
-    rounding = np.finfo(float).eps * abs(point.theta * point.frame.scale).max()
-    size = xp.clip(_CLEAR_OF_ROUNDING * rounding, *_STEPS)
+    size = xp.clip(_CLEAR_OF_ROUNDING * point.rounding, *_STEPS)
     if objective.is_traced or objective.count <= _MOST_FOR_CENTRAL:
         both = slopes_along(size * xp.concatenate([-units, units]))
         hessian = (both[: len(units)] - both[len(units) :]) / (2 * size)

@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxsde.fitting.sums import Sums
 from jaxsde.numerics.arrays import namespace
+from jaxsde.numerics.decompositions import eigh, right_singular
 
 _ROUNDING = 1e-12  # Of a long sum of products.
 _FLAT = 2e-14  # A combination of parameters with this little effect, next to theirs, has none.
@@ -51,7 +52,7 @@ class Point(NamedTuple):
         information = xp.where(is_finite, sums.information, 0)
         sizes = xp.sqrt(information.diagonal())
         divisor = xp.where(sizes > 0, sizes, 1)
-        values, vectors = xp.linalg.eigh(information / divisor / divisor[:, None])
+        values, vectors = eigh(information / divisor / divisor[:, None])
         values = xp.where(values > _ROUNDING * values[-1], values, 0)
         root = (xp.sqrt(values) * vectors).T * sizes @ asked.axes
         lengths = xp.sqrt((root**2).sum(axis=0))
@@ -60,7 +61,7 @@ class Point(NamedTuple):
         has_effect = lengths > is_turned * _ROUNDING * sizes.max()
         lengths = xp.where(has_effect, lengths, 1)
         root = has_effect * root / lengths
-        _, strengths, axes = xp.linalg.svd(root)
+        strengths, axes = right_singular(root)
         return cls(
             theta, is_finite, sums, asked, root, Frame(asked.scale * lengths, axes), strengths
         )
@@ -68,6 +69,11 @@ class Point(NamedTuple):
     @property
     def log_likelihood(self) -> Any:
         return namespace(self.root).where(self.is_finite, self.sums.log_likelihood, -np.inf)
+
+    @property
+    def rounding(self) -> Any:
+        """Of the parameters themselves, in standard errors."""
+        return np.finfo(float).eps * abs(self.theta * self.frame.scale).max()
 
     def slopes(self, directions: Any) -> Any:
         return self.asked.coordinates(directions) @ self.sums.gradient
@@ -79,7 +85,7 @@ class Point(NamedTuple):
     def principal(self, is_held: Any = None) -> "Principal":
         if is_held is None:
             return Principal(self.frame, self.strengths)
-        _, strengths, axes = namespace(self.root).linalg.svd(self.root * ~is_held)
+        strengths, axes = right_singular(self.root * ~is_held)
         return Principal(Frame(self.frame.scale, axes * ~is_held), strengths)
 
 

@@ -1,6 +1,7 @@
 """What `fit` returns."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,13 +16,14 @@ from jaxsde.fitting.misfit import depends_on_state
 from jaxsde.fitting.objective import OnRecord
 from jaxsde.fitting.parameters import Parameters
 from jaxsde.fitting.sums import MOST_DIRECTIONS
-from jaxsde.fitting.verdict import listed
+from jaxsde.fitting.verdict import FitWarning, listed
 from jaxsde.model.sde import SDE
 from jaxsde.numerics.arguments import whole_number
 from jaxsde.numerics.arrays import namespace
 from jaxsde.numerics.precision import in_float64
 
 _MOST_RECORDS = 10**6
+_MOST_UNFINISHED = 0.1
 
 
 class Origin(NamedTuple):
@@ -122,7 +124,11 @@ class Fit:
         n_records = whole_number("n_records", n_records, 2, _MOST_RECORDS)
         substeps = None if substeps is None else whole_number("substeps", substeps, 1)
         arguments = self._objective, self._parameters, self._theta, n_records, key, substeps
-        return in_float64(lambda: bootstrap(*arguments))
+        result = in_float64(lambda: bootstrap(*arguments))
+        if (share := result.n_unfinished / n_records) > _MOST_UNFINISHED:
+            message = f"{share:.0%} of the refits did not converge. The record may be too short."
+            warnings.warn(message, FitWarning, stacklevel=2)
+        return result
 
     def plot(self, ax: Any = None, **options: Any) -> Any:
         """Draw drift and noise over `kramers_moyal(data, **options)`. Returns the axes."""

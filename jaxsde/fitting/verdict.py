@@ -8,6 +8,7 @@ import numpy as np
 from jaxsde.fitting.parameters import Parameters
 from jaxsde.fitting.search import CLOSE_ENOUGH, Summit
 
+_MOST_ROUNDING = 0.3  # Standard errors.
 _MOST_LISTED = 8
 
 
@@ -22,6 +23,8 @@ class Verdict(NamedTuple):
 
 def of_search(summit: Summit, is_peak: bool, parameters: Parameters) -> Verdict:
     distance = float(summit.distance)
+    if summit.point.rounding > _MOST_ROUNDING:
+        return Verdict(False, "the noise has shrunk to rounding, as it does if the data have none")
     if distance <= CLOSE_ENOUGH:
         if is_peak:
             return Verdict(True, f"within {max(distance, 1e-4):.0e} standard errors of the maximum")

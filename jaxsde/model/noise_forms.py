@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsde.numerics.arrays import namespace
+from jaxsde.numerics.arrays import matmul, namespace
 from jaxsde.numerics.inspection import dependence
 
 Shape = tuple[int, ...]
@@ -33,7 +33,7 @@ def brownian_shape(state: Shape, noise: Shape) -> Shape:
 
 def apply_noise(g: Array, dw: Array) -> Array:
     """The product `g dW`."""
-    return g * dw if g.ndim < 2 else jnp.matmul(g, dw, precision="highest")
+    return g * dw if g.ndim < 2 else matmul(g, dw)
 
 
 def noise_covariance(g: Any, components: int) -> Any:

@@ -40,6 +40,11 @@ def is_floating(array: Any) -> bool:
     return jnp.issubdtype(array.dtype, jnp.floating)
 
 
+def matmul(a: Any, b: Any) -> Any:
+    """`a @ b` at full precision, where a GPU would round float32 to 10 bits."""
+    return a @ b if namespace(a, b) is np else jnp.matmul(a, b, precision="highest")
+
+
 def clipped_power(x: Any, exponent: Any) -> Any:
     """`max(x, 0) ** exponent`, with a derivative of zero, not NaN, where x ≤ 0."""
     xp = namespace(x)
