@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from jaxsde.numerics.componentwise import Components, componentwise
+from jaxsde.numerics.inspection import has_degree
 
 M = np.arange(9.0).reshape(3, 3)
 WIDE = np.linspace(-1, 1, 120).reshape(40, 3)
@@ -15,6 +16,10 @@ SPLIT = {
     "roll": lambda x: jnp.roll(x, 1) * jnp.flip(x),
     "products": lambda x: M @ x + x @ M + (x @ x) * x + jnp.outer(x, x**2).T[0],
     "matrix products": lambda x: jnp.einsum("ij,ik->kj", jnp.outer(x, x + 1), M[:, :2]),
+    "batched product": lambda x: jnp.einsum("ij,ij->i", M * x, M),
+    "batched matrices": lambda x: jnp.einsum(
+        "ibj,jkb->bik", M * x[:2, None, None], M[..., None] * x
+    ),
     "sums": lambda x: x.mean() + (M * x).sum(axis=0) + (M * x).sum(axis=1) + (M * x).sum(),
     "reshapes": lambda x: jnp.stack([x, 2 * x], 1).reshape(2, 3, order="F")[None].squeeze(0),
     "choices": lambda x: jnp.where((x > 0) & (x < 1), jnp.exp(x), 2) * jnp.clip(x, -0.5, 0.5),
@@ -23,7 +28,6 @@ WHOLE = {
     "constant": lambda x: jnp.ones(3),
     "updates": lambda x: x.at[1].set(x[0]).cumsum() + jnp.sort(x) + x.max(),
     "network": lambda x: jax.nn.softplus(WIDE @ x) @ WIDE - x,
-    "batched product": lambda x: jnp.einsum("ij,ij->i", M * x, M),
     "control flow": lambda x: jax.lax.cond(x[0] > 0, jnp.sin, jnp.cos, x) + x[jnp.argmax(x)],
     "empty": lambda x: jnp.concatenate([x[:0], x]) + x[3:].sum(),
 }
@@ -55,3 +59,24 @@ def test_common_operations_leave_nothing_that_blocks_fusion(name):
 
     used = {eqn.primitive.name for eqn in jax.make_jaxpr(scalars)(1.0, 2.0, 3.0).eqns}
     assert not used & {"concatenate", "stack", "dot_general", "reduce_sum"}
+
+
+@pytest.mark.parametrize(
+    ("function", "degree"),
+    [
+        (lambda x: np.ones((3, 3)) @ (2 - x) / jnp.sin(3.0), 1),
+        (lambda x: jnp.where(np.arange(3) > 0, x, 0), 1),
+        (lambda x: jnp.roll(x, 1) * x[0] + x**2, 2),
+        (lambda x: jnp.square(x) * x, 3),
+        (lambda x: jnp.where(x > 0, x, 0), None),
+        (lambda x: x.astype(int).astype(float), None),
+        (lambda x: x[x[0].astype(int)], None),
+        (lambda x: 1 / x, None),
+        (lambda x: x**-1, None),
+        (jnp.sign, None),
+        (jax.nn.relu, None),
+    ],
+)
+def test_degrees_of_polynomials(function, degree):
+    found = (k for k in range(9) if has_degree(function, np.ones(3), at_most=k))
+    assert next(found, None) == degree

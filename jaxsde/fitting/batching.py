@@ -10,14 +10,12 @@ from typing import Any
 import jax
 from jax import Array
 
-from jaxsde.numerics.componentwise import Components, in_components
-
-_MOST_SPLIT = 4  # Components. Beyond this, the separate entries take too long to compile.
+from jaxsde.numerics.componentwise import MOST_SPLIT, Components, in_components
 
 
 def entries(array: Array) -> Any:
     """From an array with the increments on its last axis, to the form that `at_each` takes."""
-    if len(array) > _MOST_SPLIT:
+    if len(array) > MOST_SPLIT:
         return array
     return Components.of(list(array.reshape(-1, array.shape[-1])), array.shape[:-1])
 
@@ -27,7 +25,7 @@ def at_each(function: Callable[..., Any], vector: Any, *others: Any) -> Any:
 
     def split(*arguments: Any) -> Any:
         # A network's layers are longer than the state, and stay whole.
-        return in_components(function, *arguments, longest=_MOST_SPLIT)
+        return in_components(function, *arguments, longest=MOST_SPLIT)
 
     axes = jax.tree.map(lambda each: -1 if each.ndim else None, (vector, *others))
     return jax.vmap(split if isinstance(vector, Components) else function, axes, -1)(

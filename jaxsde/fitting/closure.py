@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxsde.fitting.batching import at_each, entries, scalar
@@ -19,13 +20,12 @@ from jaxsde.fitting.increments import Increments
 from jaxsde.model.transition import Transition
 from jaxsde.numerics.arrays import matmul
 from jaxsde.numerics.cholesky import clipped_cholesky, diagonal
-from jaxsde.numerics.inspection import dependence, equations
+from jaxsde.numerics.inspection import equations, has_degree
 from jaxsde.numerics.ode import integrate, integrate_reversibly
 from jaxsde.numerics.tracing import Traced
 
 # For a step's estimated error, in standard deviations. The true error is some twenty times less.
 _TOLERANCE = 2e-3
-_JUMPS = {"ceil", "floor", "ge", "gt", "le", "lt", "round", "sign"}
 _PARTIAL_FUNCTIONS = {"acos", "acosh", "asin", "atanh", "log", "log1p", "pow", "rsqrt", "sqrt"}
 
 
@@ -87,9 +87,9 @@ class _MomentEquations(NamedTuple):
 
         offsets: Any = math.sqrt(3) * clipped_cholesky(covariance).T
         offsets = jax.vmap(kept)(offsets) if self._has_domain else offsets
-        spread = _covariance_with_state(drift, mean, covariance, offsets)
-        gain = spread + spread.T + _average(source, mean, offsets)
-        return Transition(_average(drift, mean, offsets), gain)
+        state = _Gaussian(mean, covariance, offsets)
+        spread = state.covariance_with(drift)
+        return Transition(state.average(drift), spread + spread.T + state.average(source))
 
     def _is_inside(self, x: Array, t: Array) -> Array:
         """Outside, a root is NaN or, in the catalog, clipped so that there is no noise."""
@@ -102,36 +102,38 @@ class _MomentEquations(NamedTuple):
         return any(eqn.primitive.name in _PARTIAL_FUNCTIONS for eqn in operations)
 
 
-def _average(function: Callable[[Array], Array], mean: Array, offsets: Array) -> Array:
-    middle = function(mean)
-    if _is_linear(function, mean):
-        return middle
-    sums = jax.vmap(lambda offset: function(mean + offset) + function(mean - offset))(offsets)
-    return (1 - len(mean) / 3) * middle + sums.sum(axis=0) / 6
+class _Gaussian(NamedTuple):
+    """Expectations of functions of the state. Those of low degree need no nodes."""
 
+    mean: Array
+    covariance: Array
+    offsets: Array  # From the mean to a node, along each axis.
 
-def _covariance_with_state(
-    drift: Callable[[Array], Array], mean: Array, covariance: Array, offsets: Array
-) -> Array:
-    """The tangent's share is exact even within a step, where `covariance` need not be positive."""
-    slope = jax.jacfwd(drift)(mean)
+    def average(self, function: Callable[[Array], Array]) -> Array:
+        mean, middle = self.mean, function(self.mean)
 
-    def beyond_tangent(offset: Array) -> Array:
-        rise = (drift(mean + offset) - drift(mean - offset)) / 2 - matmul(slope, offset)
-        return rise[:, None] * offset[None] / 3
+        def second_derivative(axis: Array, column: Array) -> Array:
+            return jax.jvp(lambda x: jax.jvp(function, (x,), (axis,))[1], (mean,), (column,))[1]
 
-    linear = matmul(slope, covariance)
-    return (
-        linear
-        if _is_linear(drift, mean)
-        else linear + jax.vmap(beyond_tangent)(offsets).sum(axis=0)
-    )
+        def second_difference(offset: Array) -> Array:
+            return function(mean + offset) + function(mean - offset) - 2 * middle
 
+        if has_degree(function, mean, at_most=1):
+            return middle
+        if has_degree(function, mean, at_most=2):
+            axes: Any = np.eye(len(mean), dtype=mean.dtype)
+            return middle + jax.vmap(second_derivative)(axes, self.covariance).sum(axis=0) / 2
+        return middle + jax.vmap(second_difference)(self.offsets).sum(axis=0) / 6
 
-def _is_linear(function: Callable[[Array], Array], x: Array) -> bool:
-    """Then the nodes would cancel. A jump is invisible to the Jacobian, so it is looked for too."""
-    operations = equations(jax.make_jaxpr(lambda x: function(x))(x).jaxpr)
-    may_jump = any(eqn.primitive.name in _JUMPS for eqn in operations)
-    return dependence(function, x) == "none" or (
-        not may_jump and dependence(jax.jacfwd(function), x) == "none"
-    )
+    def covariance_with(self, function: Callable[[Array], Array]) -> Array:
+        """The tangent's share is exact even within a step, where `P` need not be positive."""
+        mean, slope = self.mean, jax.jacfwd(function)(self.mean)
+
+        def beyond_tangent(offset: Array) -> Array:
+            rise = (function(mean + offset) - function(mean - offset)) / 2 - matmul(slope, offset)
+            return rise[:, None] * offset[None] / 3
+
+        linear = matmul(slope, self.covariance)
+        if has_degree(function, mean, at_most=2):
+            return linear
+        return linear + jax.vmap(beyond_tangent)(self.offsets).sum(axis=0)

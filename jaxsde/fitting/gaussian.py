@@ -33,10 +33,10 @@ def terms(dx: Any, law: Transition) -> Terms:
 def information_root(at: Terms, tangent: Terms) -> Any:
     """Entries whose squares sum to a Gaussian's Fisher information along a tangent."""
 
-    def of_one(mean_tangent: Array, root_tangent: Array, root: Array) -> list[Any]:
+    def of_one(mean_tangent: Array, root_tangent: Array, root: Array) -> Array:
         shift = solve_lower(root, mean_tangent[:, None])[:, 0]
         stretch = solve_lower(root, root_tangent)
         shear = [stretch[i, :i] for i in range(1, len(shift))]
-        return [shift, math.sqrt(2) * diagonal(stretch), *shear]
+        return jnp.concatenate([shift, math.sqrt(2) * diagonal(stretch), *shear])
 
     return at_each(of_one, tangent.mean, tangent.root, at.root)

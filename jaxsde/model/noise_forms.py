@@ -39,7 +39,7 @@ def apply_noise(g: Array, dw: Array) -> Array:
 def noise_covariance(g: Any, components: int) -> Any:
     """`g gᵀ`, of shape `(components, components)`."""
     if g.ndim == 2:
-        return sum(column[:, None] * column for column in g.T)
+        return matmul(g, g.T)
     return namespace(g).where(np.eye(components, dtype=bool), g * g, 0)
 
 

@@ -4,20 +4,22 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from jax import lax
 
 from jaxsde.numerics.arrays import AnyArray, clipped_sqrt, namespace
+from jaxsde.numerics.componentwise import MOST_SPLIT
 
 _ROUNDING = 32  # In spacings of a variance: what is left of it below this may as well be zero.
 
 
 def cholesky(covariance: AnyArray) -> AnyArray:
     """The lower triangle, with NaN where the covariance is singular or not positive."""
-    xp = namespace(covariance)
+    xp, variances = namespace(covariance), diagonal(covariance)
 
-    def column(j: int, rest: Any) -> list[Any]:
-        least = _ROUNDING * xp.finfo(rest.dtype).eps * covariance[..., j, j : j + 1]
-        pivot = xp.sqrt(xp.where(rest[..., 0, :1] > least, rest[..., 0, :1], np.nan))
-        return [pivot, rest[..., 1:, 0] / pivot] if rest.shape[-1] > 1 else [pivot]
+    def column(j: Any, shared: Any, left: Any) -> tuple[Any, Any]:
+        least = _ROUNDING * xp.finfo(left.dtype).eps * variances[..., j]
+        pivot = xp.sqrt(xp.where(left[..., j] > least, left[..., j], np.nan))[..., None]
+        return pivot, shared / pivot
 
     return _by_columns(covariance, column)
 
@@ -25,40 +27,55 @@ def cholesky(covariance: AnyArray) -> AnyArray:
 def clipped_cholesky(covariance: AnyArray) -> AnyArray:
     """The same for an estimate that need not be positive: correlations are cut to fit."""
     xp = namespace(covariance)
+    if covariance.shape[-1] == 1:
+        return clipped_sqrt(covariance)
 
-    def column(j: int, rest: Any) -> list[Any]:
-        roots = clipped_sqrt(diagonal(rest))
-        if rest.shape[-1] == 1:
-            return [roots]
-        pivot, limit, is_noisy = roots[..., :1], roots[..., 1:], roots[..., :1] != 0
-        below = xp.where(is_noisy, rest[..., 1:, 0], 0) / xp.where(is_noisy, pivot, 1)
-        return [pivot, xp.clip(below, -limit, limit)]
+    def column(j: Any, shared: Any, left: Any) -> tuple[Any, Any]:
+        limit = clipped_sqrt(left)
+        pivot = limit[..., j][..., None]
+        below = xp.where(pivot != 0, shared, 0) / xp.where(pivot != 0, pivot, 1)
+        return pivot, xp.clip(below, -limit, limit)
 
     return _by_columns(covariance, column)
 
 
 def solve_lower(lower: AnyArray, right: AnyArray) -> AnyArray:
     """`lower⁻¹ right`, for one matrix of each."""
-    rows = [right[0] / lower[0, 0]]
-    for j in range(1, len(lower)):
-        right = right[1:] - lower[j:, j - 1 : j] * rows[-1][None]
-        rows.append(right[0] / lower[j, j])
-    return namespace(lower).stack(rows)
+
+    def eliminate(rest: Any, j: Any) -> tuple[Any, Any]:
+        row = rest[j] / lower[j, j]
+        return rest - lower[:, j][:, None] * row[None], row
+
+    return _scan(eliminate, right, len(lower))
 
 
 def diagonal(matrices: AnyArray) -> AnyArray:
-    """By slices, which `numerics.componentwise` can follow where it cannot follow a gather."""
-    entries = [matrices[..., i, i] for i in range(matrices.shape[-1])]
-    return namespace(matrices).stack(entries, axis=-1)
+    """A small one by slices, which `componentwise` can follow where it cannot follow a gather."""
+    xp, d = namespace(matrices), matrices.shape[-1]
+    if d > MOST_SPLIT:
+        return xp.diagonal(matrices, axis1=-2, axis2=-1)
+    return xp.stack([matrices[..., i, i] for i in range(d)], axis=-1)
 
 
-def _by_columns(rest: AnyArray, column: Callable[[int, Any], list[Any]]) -> AnyArray:
+def _by_columns(covariance: AnyArray, column: Callable[[Any, Any, Any], Any]) -> AnyArray:
     """`column` gives the pivot and the entries below it, from what is left of the matrix."""
-    xp, columns = namespace(rest), []
-    for j in range(rest.shape[-1]):
-        pivot, *below = column(j, rest)
-        above = [xp.zeros((*pivot.shape[:-1], j), pivot.dtype)] if j else []
-        columns.append(xp.concatenate([*above, pivot, *below], axis=-1))
-        for entries in below:
-            rest = rest[..., 1:, 1:] - entries[..., :, None] * entries[..., None, :]
-    return xp.stack(columns, axis=-1)
+    xp, d = namespace(covariance), covariance.shape[-1]
+    rows = np.arange(d).reshape(*[1] * (covariance.ndim - 2), d)
+
+    def take_out(rest: Any, j: Any) -> tuple[Any, Any]:
+        pivot, below = column(j, rest[..., j], diagonal(rest))
+        entries = xp.where(rows > j, below, xp.where(rows == j, pivot, 0))
+        return rest - entries[..., :, None] * entries[..., None, :], entries
+
+    return xp.moveaxis(_scan(take_out, covariance, d), 0, -1)
+
+
+def _scan(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, length: int) -> Any:
+    """The stacked outputs. A long loop is left rolled, or it would take minutes to compile."""
+    xp, outputs = namespace(carry), []
+    if xp is not np and length > MOST_SPLIT:
+        return lax.scan(step, carry, np.arange(length))[1]
+    for j in range(length):
+        carry, output = step(carry, j)
+        outputs.append(output)
+    return xp.stack(outputs)

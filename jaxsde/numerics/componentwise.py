@@ -19,6 +19,7 @@ from jax.extend import core
 
 from jaxsde.numerics.inspection import ELEMENTWISE
 
+MOST_SPLIT = 4  # Components of a state whose matrices are split. More take too long to compile.
 _MOST_OPERATIONS = 64  # An operation that would become more scalar ones is left whole.
 
 
@@ -93,10 +94,9 @@ def _is_worth_splitting(eqn: core.JaxprEqn, inputs: list[Any], longest: float) -
     avals: list[Any] = [atom.aval for atom in (*eqn.invars, *eqn.outvars)]
     if name not in ELEMENTWISE and name not in _ON_OBJECT_ARRAYS:
         return False
-    if name == "dot_general":
-        _, (batch_axes, _) = eqn.params["dimension_numbers"]
-        if batch_axes or len({aval.dtype for aval in avals}) > 1:
-            return False
+    if name == "dot_general" and len({aval.dtype for aval in avals}) > 1:
+        return False
+    longest = math.inf if name == "concatenate" else longest
     is_split = any(isinstance(value, Components) for value in inputs)
     return is_split and all(
         0 < math.prod(aval.shape) <= _MOST_OPERATIONS and max(aval.shape, default=0) <= longest
@@ -138,7 +138,16 @@ def _sum(a: np.ndarray, axes: Any, **_: Any) -> np.ndarray:
 
 
 def _dot(a: np.ndarray, b: np.ndarray, dimension_numbers: Any, **_: Any) -> np.ndarray:
-    return np.tensordot(a, b, dimension_numbers[0])
+    def ordered(array: np.ndarray, summed: Any, batch: Any) -> np.ndarray:
+        free = [axis for axis in range(array.ndim) if axis not in (*summed, *batch)]
+        return array.transpose(*batch, *free, *summed) if array.ndim else array
+
+    (summed_a, summed_b), (batch_a, batch_b) = dimension_numbers
+    a, b, n = ordered(a, summed_a, batch_a), ordered(b, summed_b, batch_b), len(summed_a)
+    batch = a.shape[: len(batch_a)]
+    axes = list(range(-n, 0)), list(range(-n, 0))
+    products = [np.tensordot(a[*i, ...], b[*i, ...], axes) for i in np.ndindex(batch)]
+    return np.stack(products).reshape(batch + products[0].shape)
 
 
 _ON_OBJECT_ARRAYS: dict[str, Callable[..., Any]] = {

@@ -8,7 +8,13 @@ import jax
 from jax import Array
 from jax.extend import core
 
+from jaxsde.numerics.arrays import is_floating
+
 _CALLS = frozenset({"jit", "custom_jvp_call"})
+_LINEAR = frozenset(
+    """add add_any broadcast_in_dim concatenate convert_element_type dynamic_slice gather neg pad
+    reduce_sum reshape rev select_n slice split squeeze stack sub transpose unstack""".split()  # noqa: SIM905
+)
 ELEMENTWISE = frozenset(
     """abs add add_any and atan convert_element_type cos cosh div eq erf exp expm1 ge gt integer_pow
     le log log1p logistic lt max min mul ne neg not or pow rsqrt select_n sign sin sinh sqrt square
@@ -24,6 +30,39 @@ def dependence(function: Callable[[Array], Any], x: Array) -> Literal["none", "o
         return "none"
     readers = (eqn for eqn in jaxpr.eqns if _touches(reached, eqn.invars))
     return "own" if all(map(_is_elementwise, readers)) else "any"
+
+
+def has_degree(function: Callable[[Array], Any], x: Array, *, at_most: int) -> bool:
+    """Whether a function is a polynomial in `x` of no higher degree. In doubt it says no."""
+    jaxpr = jax.make_jaxpr(lambda x: function(x))(x).jaxpr
+    degrees: dict[core.Var, float] = {jaxpr.invars[0]: 1}
+    return max(_degrees_of_outputs(jaxpr, degrees)) <= at_most
+
+
+def _degrees_of_outputs(jaxpr: core.Jaxpr, degrees: dict[core.Var, float]) -> list[float]:
+    def read(atoms: list[Any]) -> list[float]:
+        return [degrees.get(atom, 0) if isinstance(atom, core.Var) else 0 for atom in atoms]
+
+    for eqn in jaxpr.eqns:
+        name, given = eqn.primitive.name, read(eqn.invars)
+        if name == "jit":
+            inner = eqn.params["jaxpr"].jaxpr
+            found = _degrees_of_outputs(inner, dict(zip(inner.invars, given, strict=True)))
+        else:
+            found = [_degree(eqn, given) if any(given) else 0] * len(eqn.outvars)
+        degrees.update(zip(eqn.outvars, found, strict=True))
+    return read(jaxpr.outvars)
+
+
+def _degree(eqn: core.JaxprEqn, given: list[float]) -> float:
+    name, power = eqn.primitive.name, eqn.params.get("y", 2)
+    if name in ("mul", "dot_general"):
+        return sum(given)
+    if name in ("integer_pow", "square") and power > 0:
+        return power * given[0]
+    # A comparison or a cast to integers has no degree, so neither has what it selects.
+    keeps_degree = name in _LINEAR or (name == "div" and not given[1])
+    return max(given) if keeps_degree and is_floating(eqn.outvars[0].aval) else math.inf
 
 
 def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
