@@ -81,6 +81,13 @@ def test_all_kinds_of_data():
         np.testing.assert_allclose(values(fit.params), values(expected.params), 1e-9)
 
 
+def test_a_gap_longer_than_a_piece():
+    x = np.r_[np.full(70_000, np.nan), X, np.full(70_000, np.nan), X]
+    fit = js.fit(ONES, x, 0.2)
+    np.testing.assert_allclose(values(fit.params), regression(X, 0.2), 3e-4)
+    assert fit.residuals.shape == (2 * 1999,)
+
+
 def test_no_increment_crosses_the_joins_of_many_segments():
     assert_recovers(js.fit(ONES, list(ou(100, 0.01, shape=(2000,)).T), dt=0.01), 1, 0, 1)
 
@@ -160,6 +167,8 @@ def test_a_product_is_not_identifiable_but_its_value_is():
     product = fit.estimate(lambda model: model.params["a"] * model.params["b"])
     assert product.stderr == pytest.approx(plain.stderr["kappa"], 1e-3)
     assert fit.estimate(lambda model: model.params["a"]).stderr == np.inf
+    with pytest.raises(ValueError, match="understate the spread of a, b"):
+        fit.bootstrap()
 
 
 def test_an_unfinished_search_says_so():
@@ -338,6 +347,18 @@ def test_a_record_longer_than_what_is_kept_in_memory():
     x = ou(5_000_000, 0.05)
     fit = js.fit(ONES, x, 0.05, likelihood="exact")
     assert (abs(values(fit.params) - regression(x, 0.05)) < 1e-3 * values(fit.stderr)).all()
+
+
+@pytest.mark.long
+def test_the_error_of_a_simulated_mean():
+    def simulated(model):
+        return js.simulate(
+            model, 3.0, 1.0, 1e-3, n_paths=10_000, key=0, record=js.Final()
+        ).final.mean()
+
+    fit = js.fit(ONES, X, 0.2)
+    exact = fit.estimate(lambda model: model.mean(3.0, 1.0))
+    assert fit.estimate(simulated).stderr == pytest.approx(exact.stderr, 0.01)
 
 
 @pytest.mark.long

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsde.drawing.table import table
+from jaxsde.drawing.table import estimates
 from jaxsde.ensemble.noise import key_words
 from jaxsde.fitting.batching import entries, scalar
 from jaxsde.fitting.estimate import tail_share
@@ -67,10 +67,10 @@ class Bootstrap:
 
     def __repr__(self) -> str:
         flat, (low, high) = self._parameters.flat, self._ends(0.95)
-        columns = {"": self.names, "fit": self._theta, "bias": flat(self.bias)}
+        columns = {"fit": self._theta, "bias": flat(self.bias)}
         columns |= {"corrected": flat(self.params), "stderr": flat(self.stderr)}
         failed = f", of which {self.n_unfinished} did not converge" if self.n_unfinished else ""
-        rows = table(columns | {"2.5%": low, "97.5%": high}, rows_at_each_end=16)
+        rows = estimates(self.names, columns | {"2.5%": low, "97.5%": high}, columns["stderr"])
         return f"Bootstrap of {len(self.samples)} simulated records{failed}\n{rows}"
 
     def _ends(self, level: float) -> np.ndarray:
@@ -94,10 +94,8 @@ def bootstrap(
             f"The bootstrap takes records of up to {MOST_NUMBERS:,} numbers, and this one has "
             f"{n_numbers:,}. Its bias is far below its standard errors."
         )
-    template, root = (
-        Template.of(parameters.model_at(theta), record),
-        jax.random.wrap_key_data(jnp.asarray(key_words(key)), impl="threefry2x32"),
-    )
+    template = Template.of(parameters.model_at(theta), record)
+    root = jax.random.wrap_key_data(jnp.asarray(key_words(key)), impl="threefry2x32")
     # Two groups at least, for two cores. Their size is the same on any machine, as is the result.
     n_groups = max(2, -(-n_records // min(_MOST_AT_ONCE, _NUMBERS_AT_ONCE // n_numbers)))
     inputs = objective.likelihood, template, theta, parameters.active_bounds

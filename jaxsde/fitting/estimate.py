@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxsde.drawing.table import resolved
 from jaxsde.fitting.errors import Errors
 from jaxsde.fitting.parameters import Parameters
 from jaxsde.model.sde import SDE
@@ -33,7 +34,7 @@ class Estimate:
 
     def __repr__(self) -> str:
         if isinstance(self.value, float):
-            return f"{self.value:.6g} ± {self.stderr:.2g}"
+            return f"{resolved(self.value, self.stderr)} ± {self.stderr:.3g}"
         return f"Estimate(value={self.value}, stderr={self.stderr})"
 
 

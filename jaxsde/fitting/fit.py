@@ -86,12 +86,10 @@ def fit(
             increments = all_increments(model, series)
             outcome = fit_transformed(target, euler, increments, parameters, method, errors)
         else:
-            objective = OnRecord(
-                target, Record(series, model.uses_time, chunk_length(series.components, size))
-            )
-            outcome = in_float64(
-                partial(fit_concrete, objective, euler, parameters, method, errors)
-            )
+            record = Record(series, model.uses_time, chunk_length(series.components, size))
+            objective = OnRecord(target, record)
+            work = partial(fit_concrete, objective, euler, parameters, method, errors)
+            outcome = in_float64(work)
     if objective and outcome.errors.is_wild:
         glitch = in_float64(partial(outlier, objective, outcome.theta))
     binned = partial(kramers_moyal, data, dt, t=t, max_gap=max_gap, time_unit=time_unit)

@@ -11,7 +11,7 @@ from jaxsde.fitting.search import Limits
 from jaxsde.fitting.sums import MOST_DIRECTIONS
 from jaxsde.numerics.arguments import whole_number
 
-_SEARCH_STEPS, _DESCENT_STEPS, _MOST_STEPS = 500, 1000, 10**8
+_SEARCH_STEPS, _DESCENT_STEPS, _MOST_STEPS = 500, 1000, 10**6
 _MOST_POLISHED = 16  # Parameters. More are likely a network's, whose maximum overfits.
 _MOST_BATCH = 2**24
 

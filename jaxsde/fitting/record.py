@@ -1,6 +1,7 @@
 """A concrete record as pieces of increments, of which only so many are kept in memory."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple, TypeVar
@@ -18,6 +19,7 @@ Result = TypeVar("Result")
 
 SMALL_SAMPLE = 2**12
 _CPU_PIECE, _ACCELERATOR_PIECE = 2**15, 2**19  # Numbers. One length, so that no data recompile.
+_PIECES_IN_A_TASK = 32  # Few enough for Ctrl-C and for an even load.
 _MOST_KEPT = 2**22  # Numbers. The rest is read again at each pass.
 
 
@@ -80,12 +82,11 @@ class Record:
         def share(part: np.ndarray) -> list[Result]:
             return [work(self._batch(index)) for index in part.tolist()]
 
-        parts = np.array_split(indices, n_threads * -(-len(indices) // (32 * n_threads)))
-        return [
-            each
-            for done in map_in_float64(share, parts, n_threads, default_device())
-            for each in done
-        ]
+        parts = np.array_split(
+            indices, n_threads * -(-len(indices) // (_PIECES_IN_A_TASK * n_threads))
+        )
+        done = map_in_float64(share, parts, n_threads, default_device())
+        return list(itertools.chain.from_iterable(done))
 
     def read(self, start: int = 0, stop: int | None = None) -> Increments:
         """In NumPy, with those that are not valid."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsde.drawing.table import table
+from jaxsde.drawing.table import estimates
 from jaxsde.fitting.bootstrap import Bootstrap, bootstrap
 from jaxsde.fitting.errors import Errors
 from jaxsde.fitting.estimate import Estimate, delta_method, normal_quantile
@@ -121,6 +121,11 @@ class Fit:
         """
         if len(self._theta) > MOST_DIRECTIONS:
             raise ValueError(f"The bootstrap takes up to {MOST_DIRECTIONS} free parameters.")
+        if self.not_identifiable:
+            raise ValueError(
+                f"Refits would understate the spread of {listed(self.not_identifiable)}, which "
+                "are not identifiable. Hold some with `fixed` first."
+            )
         n_records = whole_number("n_records", n_records, 2, _MOST_RECORDS)
         substeps = None if substeps is None else whole_number("substeps", substeps, 1)
         arguments = self._objective, self._parameters, self._theta, n_records, key, substeps
@@ -139,7 +144,7 @@ class Fit:
         if self._origin.objective is None:
             return f"{title}, from a transformed call"
         state = "Converged" if self.converged else "NOT CONVERGED"
-        columns: dict[str, Any] = {"": self.names, "estimate": self._theta}
+        columns: dict[str, Any] = {"estimate": self._theta}
         if len(self._theta) <= MOST_DIRECTIONS:
             low, high = self._ends(0.95)
             columns |= {
@@ -155,7 +160,7 @@ class Fit:
         lines = [
             f"{title} to {self.count:,} increments",
             f"{state}: {self.reason}.",
-            table(columns, rows_at_each_end=12),
+            estimates(self.names, columns, self._errors.stderr),
             f"log L = {self.log_likelihood:.4f}, AIC = {self.aic:.2f}, BIC = {self.bic:.2f}",
             *(f"{note}: {listed(names)}" for note, names in notes.items() if names),
         ]

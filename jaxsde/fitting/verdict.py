@@ -27,7 +27,7 @@ def of_search(summit: Summit, is_peak: bool, parameters: Parameters) -> Verdict:
         return Verdict(False, "the noise has shrunk to rounding, as it does if the data have none")
     if distance <= CLOSE_ENOUGH:
         if is_peak:
-            return Verdict(True, f"within {max(distance, 1e-4):.0e} standard errors of the maximum")
+            return Verdict(True, f"within {max(distance, 1e-4):.1g} standard errors of the maximum")
         return Verdict(
             False, "the gradient vanishes, but at a saddle or on a plateau. Try another start"
         )

@@ -50,7 +50,7 @@ class StateFunction:
             return jnp.asarray(self.source, x.dtype)
         available = {**params, "t": t}
         with explained_errors(
-            f"The {self.role}", f"one state, of shape {x.shape} as x0 or a sample is"
+            f"The {self.role}", f"one state of shape {x.shape}, as x0 or a sample is"
         ):
             value = self.source(x, **{name: available[name] for name in self.names})
             if value is None:
