@@ -99,11 +99,15 @@ def measure(work: Workload, repeats: int) -> dict[str, Any]:
 
 
 def table(rows: list[dict[str, Any]]) -> str:
+    def time_of(row: dict[str, Any], name: str) -> str:
+        has_failed = not np.isfinite(row["log_likelihood"][name])
+        return "fails" if has_failed else f"{row['seconds'][name] * 1e3:,.0f}"
+
     def cells(row: dict[str, Any]) -> list[str]:
         return [
             row["name"],
             f"{row['n_samples']:,}",
-            *(f"{row['seconds'][name] * 1e3:,.0f}" for name in RUNNERS),
+            *(time_of(row, name) for name in RUNNERS),
             verdicts(row["speedup"], row["targets"]),
             f"{row['first_call_seconds']:.2f} s",
         ]

@@ -41,12 +41,12 @@ class OnRecord:
         def of_batch(batch: Batch) -> np.ndarray:
             return np.asarray(self.on(batch, Question.of_value(theta))[1])[:, : batch.size]
 
-        return np.concatenate(self.record.map(of_batch), axis=1)
+        return np.concatenate(list(self.record.map(of_batch)), axis=1)
 
     def on(self, batch: Batch, question: Question) -> tuple[Sums, jax.Array]:
         n_chunks = -(-batch.size // self.record.chunk)
         sums, residuals = self._kernel(question, batch.increments, n_chunks)
-        return Sums(*map(np.asarray, sums)), residuals
+        return Sums(*map(np.array, sums)), residuals
 
     @cached_property
     def _kernel(self) -> Callable[..., Any]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -72,21 +72,19 @@ class Record:
         order = generator.permutation(joined.size)[:count]
         return joined.map(lambda each: each[..., order])
 
-    def map(self, work: Callable[[Batch], Result]) -> list[Result]:
+    def map(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
         """For each piece in order, on threads."""
-        indices = self.piece_starts
-        n_threads = min(core_count(), len(indices))
+        starts = self.piece_starts
+        n_threads = min(core_count(), len(starts))
         if n_threads <= 1:
-            return [work(self._batch(index)) for index in indices]
+            return (work(self._batch(start)) for start in starts)
 
-        def share(part: np.ndarray) -> list[Result]:
-            return [work(self._batch(index)) for index in part.tolist()]
+        def task(part: np.ndarray) -> list[Result]:
+            return [work(self._batch(start)) for start in part.tolist()]
 
-        parts = np.array_split(
-            indices, n_threads * -(-len(indices) // (_PIECES_IN_A_TASK * n_threads))
-        )
-        done = map_in_float64(share, parts, n_threads, default_device())
-        return list(itertools.chain.from_iterable(done))
+        n_tasks = n_threads * -(-len(starts) // (_PIECES_IN_A_TASK * n_threads))
+        done = map_in_float64(task, np.array_split(starts, n_tasks), n_threads, default_device())
+        return itertools.chain.from_iterable(done)
 
     def read(self, start: int = 0, stop: int | None = None) -> Increments:
         """In NumPy, with those that are not valid."""
