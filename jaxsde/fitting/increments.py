@@ -73,4 +73,8 @@ class Increments(NamedTuple):
         return mended._replace(is_valid=is_valid)
 
     def chunk(self, index: Any, length: int) -> Self:
-        return self.map(lambda each: lax.dynamic_slice_in_dim(each, index * length, length, -1))
+        return self.map(
+            lambda each: lax.dynamic_slice_in_dim(
+                each, index * length, length, -1, allow_negative_indices=False
+            )
+        )

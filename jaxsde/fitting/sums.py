@@ -51,7 +51,9 @@ def sum_chunks(
     def add(index: Array, carry: tuple[Sums, Array]) -> tuple[Sums, Array]:
         total, residuals = carry
         sums, residual = _sum_chunk(likelihood, question, increments.chunk(index, chunk))
-        residuals = lax.dynamic_update_slice_in_dim(residuals, residual, index * chunk, -1)
+        residuals = lax.dynamic_update_slice_in_dim(
+            residuals, residual, index * chunk, -1, allow_negative_indices=False
+        )
         return total.plus(sums), residuals
 
     k = len(question.directions)
@@ -81,10 +83,11 @@ def _sum_chunk(
         # The shape of an exact law can tell far more than a Gaussian's would.
         return information if at.exact is None else (information + of_scores) / 2, of_scores
 
-    zero = jnp.zeros((len(scores), len(scores)))
+    # A product compiles to one loop on a CPU, where a sum takes three.
+    weights, zero = increments.is_valid.astype(float), jnp.zeros((len(scores), len(scores)))
     sums = Sums(
-        masked(scalar(at.log_density)).sum(),
-        scores.sum(axis=1),
+        masked(scalar(at.log_density)) @ weights,
+        scores @ weights,
         *lax.cond(question.wants_products, products, lambda: (zero, zero)),
     )
     return sums, jnp.stack(jax.tree.leaves(at.residual)).reshape(increments.x.shape)
