@@ -7,7 +7,7 @@ Expectations use the three Gauss-Hermite nodes along each axis of `P`.
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsde.fitting.batching import at_each, entries, scalar
-from jaxsde.fitting.coefficients import Family, traced_coefficients
+from jaxsde.fitting.coefficients import Approximation
 from jaxsde.fitting.increments import Increments
 from jaxsde.model.transition import Transition
 from jaxsde.numerics.arrays import matmul
@@ -31,13 +31,7 @@ _PARTIAL_FUNCTIONS = {"acos", "acosh", "asin", "atanh", "log", "log1p", "pow", "
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Closure:
-    coefficients: Traced
-
-    @classmethod
-    def of(cls, family: Family, theta: Any, state: jax.ShapeDtypeStruct) -> Self:
-        return cls(traced_coefficients(family, theta, state))
-
+class Closure(Approximation):
     def predict(self, theta: Array, increments: Increments, *, reverse: bool) -> Transition:
         x, _, t, dt, _ = increments
         span = jnp.broadcast_to(dt, x.shape[1:])

@@ -1,7 +1,8 @@
-"""A family of models as the likelihoods evaluate it: on vectors, and at many states at once."""
+"""A family of models as the likelihoods evaluate it: traced, and on vectors."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 from jax import Array
@@ -14,18 +15,27 @@ from jaxsde.numerics.tracing import Traced, trace
 Family = Callable[[Any], SDE]  # From a vector of free parameters to the model.
 
 
-def traced_coefficients(family: Family, theta: Any, state: jax.ShapeDtypeStruct) -> Traced:
-    """The function from `(theta, x, t)` to the Itô drift `(d,)` and `g gᵀ`, `(d, d)`."""
+@dataclasses.dataclass(frozen=True)
+class Approximation:
+    """A likelihood that needs only the coefficients.
 
-    def coefficients(theta: Array, x: Array, t: Array) -> tuple[Array, Array]:
-        f, g = family(theta).coefficients(x.reshape(state.shape), t)
-        return f.reshape(x.shape), noise_covariance(g, len(x))
+    Attributes:
+        coefficients: From `(theta, x, t)` to the Itô drift, `(d,)`, and `g gᵀ`, `(d, d)`.
+    """
 
-    x, t = (jax.ShapeDtypeStruct(shape, state.dtype) for shape in ((state.size,), ()))
-    traced = trace(coefficients, theta, x, t)
-    if beyond := index_out_of_range(traced.program.jaxpr):
-        raise ValueError(
-            "The model reads index {} of an array of length {}. ".format(*beyond)
-            + f"The samples have shape {state.shape}."
-        )
-    return traced
+    coefficients: Traced
+
+    @classmethod
+    def of(cls, family: Family, theta: Any, state: jax.ShapeDtypeStruct) -> Self:
+        def coefficients(theta: Array, x: Array, t: Array) -> tuple[Array, Array]:
+            f, g = family(theta).coefficients(x.reshape(state.shape), t)
+            return f.reshape(x.shape), noise_covariance(g, len(x))
+
+        x, t = (jax.ShapeDtypeStruct(shape, state.dtype) for shape in ((state.size,), ()))
+        traced = trace(coefficients, theta, x, t)
+        if beyond := index_out_of_range(traced.program.jaxpr):
+            raise ValueError(
+                f"The model reads index {beyond[0]} of an array of length {beyond[1]}. "
+                f"The samples have shape {state.shape}."
+            )
+        return cls(traced)

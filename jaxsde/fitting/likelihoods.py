@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxsde.fitting.batching import at_each, entries
 from jaxsde.fitting.closure import Closure
-from jaxsde.fitting.coefficients import Family, traced_coefficients
+from jaxsde.fitting.coefficients import Approximation, Family
 from jaxsde.fitting.increments import Increments
 from jaxsde.model.advice import suggestion
 from jaxsde.model.transition import HasTransition, Transition
@@ -28,13 +28,7 @@ class Likelihood(Protocol):
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Euler:
-    coefficients: Traced
-
-    @classmethod
-    def of(cls, family: Family, theta: Any, state: jax.ShapeDtypeStruct) -> Self:
-        return cls(traced_coefficients(family, theta, state))
-
+class Euler(Approximation):
     def predict(self, theta: Array, increments: Increments, *, reverse: bool) -> Transition:
         def of_one(x: Array, t: Array, dt: Array) -> Transition:
             drift, source = self.coefficients(theta, x, t)

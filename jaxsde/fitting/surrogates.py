@@ -56,7 +56,7 @@ class Template(NamedTuple):
         slopes, sources = map(np.asarray, jax.jit(jax.vmap(jax.jacfwd(local, has_aux=True)))(x, t))
         rates = abs(np.linalg.eigvals(np.nan_to_num(slopes))).max(axis=-1)
         wanted = math.sqrt(np.mean((rates * some.dt) ** 2)) / _RELAXATIONS_IN_A_STEP
-        is_singular = np.isnan(cholesky(sources.mean(axis=0))).any()
+        is_singular = math.isnan(cholesky(sources.mean(axis=0)).sum())
         least = _LEAST_WITHOUT_NOISE if is_singular else _LEAST_SUBSTEPS
         return 1 << math.ceil(math.log2(np.clip(wanted, least, _MOST_SUBSTEPS)))
 
