@@ -1,6 +1,5 @@
 """Behavior that needs a process of its own: terminals, signals, devices, memory and imports."""
 
-import json
 import os
 import re
 import select
@@ -13,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import jaxsde as js
+from benchmarks.timing import cost_of
 
 ROOT = Path(__file__).parent.parent
 
@@ -104,7 +104,7 @@ def test_the_example_runs(tmp_path):
 @pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_million_long_paths_stream_in_under_a_gigabyte():
-    assert json.loads(python("-m", "benchmarks.memory"))["peak_bytes"] < 1e9
+    assert cost_of("benchmarks.memory")["peak_bytes"] < 1e9
 
 
 @pytest.mark.long
@@ -136,8 +136,6 @@ def test_the_neural_example_recovers_the_drift(tmp_path):
 @pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_fit_to_a_hundred_million_samples_takes_under_a_gigabyte():
-    from benchmarks.timing import cost_of
-
     cost = cost_of("benchmarks.streaming", "fit")
     assert cost["increments"] == 10**8 - 1
     assert cost["peak_bytes"] < 1e9
