@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxsde.fitting import verdict
 from jaxsde.fitting.descent import descend
-from jaxsde.fitting.errors import MOST_WITH_HESSIAN, Errors
+from jaxsde.fitting.errors import Errors
 from jaxsde.fitting.faults import not_finite
 from jaxsde.fitting.geometry import Frame, Point
 from jaxsde.fitting.likelihoods import Euler
@@ -37,9 +37,7 @@ def fit_concrete(
     point = summit.point
     if not point.is_finite:
         raise not_finite(objective, euler, parameters)
-    spread = Errors.at(
-        objective, point, parameters.bounds, errors, curved=len(theta) <= MOST_WITH_HESSIAN
-    )
+    spread = Errors.at(objective, point, parameters.bounds, errors)
     history = np.concatenate([losses, -summit.history[~np.isnan(summit.history)] / record.count])
     judged = verdict.of_search(summit, bool(spread.is_peak), parameters)
     return Outcome(point.theta, float(point.log_likelihood), record.count, history, spread, judged)

@@ -13,7 +13,7 @@ from jaxsde.numerics.arrays import namespace
 from jaxsde.numerics.decompositions import eigh
 
 KINDS = "sandwich", "hessian"
-MOST_WITH_HESSIAN = 32  # Parameters. Each takes a pass or two, so beyond this Fisher's stands in.
+_MOST_WITH_HESSIAN = 32  # Parameters. Each takes a pass or two.
 _STEPS = 1e-3, 0.3  # In standard errors: the usual, and the longest.
 _WILD = 5  # As from a kurtosis of 11.
 _CLEAR_OF_ROUNDING = 1e3
@@ -43,13 +43,14 @@ class Errors(NamedTuple):
     @classmethod
     @np.errstate(all="ignore")
     def at(
-        cls, objective: Objective, point: Point, bounds: Bounds, kind: str, *, curved: bool
+        cls, objective: Objective, point: Point, bounds: Bounds, kind: str, *, curved: bool = True
     ) -> Self:
-        """Without `curved`, the information stands in for the Hessian."""
+        """Without `curved`, or for many parameters, the information stands in for the Hessian."""
         xp, theta = namespace(point.root), point.theta
-        is_at_bound = (theta <= bounds.low) | (theta >= bounds.high)
+        is_at_bound = bounds.touches(theta)
         principal = point.principal(is_at_bound)
         units, is_flat, identity = principal.units(), principal.is_flat, np.eye(len(theta))
+        curved = curved and len(theta) <= _MOST_WITH_HESSIAN
         hessian = _curvature(objective, point, units) + identity * is_flat if curved else identity
         values, vectors = eigh(xp.where(xp.isfinite(hessian).all(), hessian, 0))
         is_peak = (values[0] > _PLAUSIBLE_CURVATURE[0]) & (values[-1] < _PLAUSIBLE_CURVATURE[1])
@@ -72,7 +73,7 @@ class Errors(NamedTuple):
     @classmethod
     def unknown(cls, theta: Any, bounds: Bounds) -> Self:
         """For a model with too many parameters."""
-        size, is_at_bound = len(theta), (theta <= bounds.low) | (theta >= bounds.high)
+        size, is_at_bound = len(theta), bounds.touches(theta)
         steps, flat, rank = np.full((1, size), np.nan), np.zeros((0, size)), (~is_at_bound).sum()
         return cls(steps, flat, rank, is_at_bound, np.zeros(size, bool), True, True)
 

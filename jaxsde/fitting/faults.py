@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import math
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from jaxsde.fitting.likelihoods import Euler, Exact
 from jaxsde.fitting.objective import OnRecord
 from jaxsde.fitting.parameters import Parameters
 from jaxsde.fitting.sums import Question
+from jaxsde.numerics.cholesky import cholesky
 
 _SINGULAR = "a component has no noise of its own"
 _UNEXPLAINED = "the law of an increment, or its derivative, is undefined"
@@ -57,10 +59,7 @@ def _cause(increment: Increments, euler: Euler, theta: np.ndarray) -> str:
         return "the noise is not finite"
     if not source.any():
         return "the noise is zero"
-    sizes = np.sqrt(np.where(source.diagonal() > 0, source.diagonal(), 1))
-    if np.linalg.matrix_rank(source / sizes / sizes[:, None], 1e-13) < len(source):
-        return _SINGULAR
-    return ""
+    return _SINGULAR if math.isnan(cholesky(source).sum()) else ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,9 +77,8 @@ class _Probe:
     def first_fault(self) -> tuple[int, Increments]:
         """The position in the series at which it starts, and the increment."""
         record = self.objective.record
-        starts = record.piece_starts
-        start = next((i for i in starts if self.fails(record.read(i, i + starts.step))), 0)
-        piece = record.read(start, start + starts.step)
+        start = next((i for i in record.piece_starts if self.fails(record.piece(i))), 0)
+        piece = record.piece(start)
         index = bisect.bisect(
             range(piece.size - 1), False, key=lambda i: self.fails(piece.part(0, i + 1))
         )

@@ -1,6 +1,6 @@
 """The public log-likelihood."""
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -46,6 +46,7 @@ def log_likelihood(
     series = read_problem(model, data, dt, t, TimeReader(time_unit, max_gap))
     kind = likelihood_named(likelihood)
 
+    @cache  # With x64 on, the two precisions are the same.
     def traced_in(dtype: Any) -> Likelihood:
         return kind.of(lambda _: model, np.zeros(0, dtype), state_of(series, dtype))
 
@@ -54,7 +55,7 @@ def log_likelihood(
         dtype = traced_dtype()
         traced = traced_in(dtype)
         if not (series.is_traced or is_traced(traced)):
-            value: Any = in_float64(lambda: _of_record(traced_in(np.float64), model, series))
+            value: Any = in_float64(lambda: _of_record(traced_in(np.dtype(float)), model, series))
             return value if np.isfinite(value) else -np.inf
         increments = all_increments(model, series)
         if dtype == np.float32:

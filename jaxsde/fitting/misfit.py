@@ -4,7 +4,6 @@ import numpy as np
 
 from jaxsde.fitting.objective import OnRecord
 from jaxsde.fitting.record import Batch
-from jaxsde.fitting.sums import Question
 
 _LEAST_OUTLIER = 6  # Standard deviations.
 _BINS = 8
@@ -33,20 +32,16 @@ def depends_on_state(objective: OnRecord, theta: np.ndarray) -> bool:
 
 def outlier(objective: OnRecord, theta: np.ndarray) -> str:
     """Words about an increment that by itself moves the noise by some standard errors, if any."""
-    record, question = objective.record, Question.of_value(theta)
+    record = objective.record
 
     def largest(batch: Batch) -> tuple[float, int]:
-        sizes = np.linalg.norm(
-            np.asarray(objective.on(batch, question)[1])[:, : batch.size], axis=0
-        )
+        sizes = np.linalg.norm(objective.residuals_of(batch, theta), axis=0)
         return (sizes.max(), int(sizes.argmax())) if batch.size else (0.0, 0)
 
     (size, index), start = max(zip(record.map(largest), record.piece_starts, strict=True))
     if not size**2 > max(_LEAST_OUTLIER**2, 3 * (2 * record.count) ** 0.5):
         return ""
-    position = (
-        start + np.flatnonzero(record.read(start, start + record.piece_starts.step).is_valid)[index]
-    )
+    position = start + np.flatnonzero(record.piece(start).is_valid)[index]
     return (
         f"The step from {record.series.place(int(position))} to the next is {size:.0f} standard "
         "deviations long, and by itself shifts the fit. If a sample is wrong, make it NaN."

@@ -37,11 +37,11 @@ class OnRecord:
 
     def residuals(self, theta: np.ndarray) -> np.ndarray:
         """`(components, count)`."""
+        parts = self.record.map(lambda batch: self.residuals_of(batch, theta))
+        return np.concatenate(list(parts), axis=1)
 
-        def of_batch(batch: Batch) -> np.ndarray:
-            return np.asarray(self.on(batch, Question.of_value(theta))[1])[:, : batch.size]
-
-        return np.concatenate(list(self.record.map(of_batch)), axis=1)
+    def residuals_of(self, batch: Batch, theta: np.ndarray) -> np.ndarray:
+        return np.asarray(self.on(batch, Question.of_value(theta))[1])[:, : batch.size]
 
     def on(self, batch: Batch, question: Question) -> tuple[Sums, jax.Array]:
         n_chunks = -(-batch.size // self.record.chunk)

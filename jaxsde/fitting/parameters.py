@@ -21,6 +21,9 @@ class Bounds(NamedTuple):
         xp = namespace(theta, self.low)
         return xp.minimum(xp.maximum(theta, self.low), self.high)
 
+    def touches(self, theta: Any) -> Any:
+        return (theta <= self.low) | (theta >= self.high)
+
 
 class _Leaf(NamedTuple):
     label: str

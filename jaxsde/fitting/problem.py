@@ -66,10 +66,10 @@ def check_record(record: Record, n_parameters: int) -> None:
     x, dx, *_ = record.small_sample.read().valid()
     if is_coarse(abs(x).mean(axis=1), (dx**2).mean(axis=1), series.resolution).any():
         raise coarse_values()
-    moves, starts = dx.any(axis=1), record.piece_starts
-    for start in starts:
+    moves = dx.any(axis=1)
+    for start in record.piece_starts:
         if moves.all():
             return
-        moves |= record.read(start, start + starts.step).valid().dx.any(axis=1)
+        moves |= record.piece(start).valid().dx.any(axis=1)
     if not moves.all():
         raise constant_series(int(moves.argmin()), series.state_shape)

@@ -94,6 +94,10 @@ class Record:
         piece = self.series.piece(start, stop - start + 1, timed=self._needs_times)
         return Increments.along(piece, self.series.sampling, timed=self.timed)
 
+    def piece(self, start: int) -> Increments:
+        """`read` for the piece at one of `piece_starts`."""
+        return self.read(start, start + self._length)
+
     def at(self, positions: np.ndarray) -> Increments:
         """Those that start at ascending positions of the series."""
         x, t = self.series.runs_at(positions, 2, timed=self._needs_times)
@@ -110,7 +114,7 @@ class Record:
 
     def _batch(self, start: int) -> Batch:
         if (batch := self._kept.get(start)) is None:
-            batch = self.batch_of(self.read(start, start + self._length))
+            batch = self.batch_of(self.piece(start))
             if start * self.series.components < _MOST_KEPT:
                 self._kept[start] = batch
         return batch

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsde.fitting.errors import MOST_WITH_HESSIAN, Errors
+from jaxsde.fitting.errors import Errors
 from jaxsde.fitting.increments import Increments
 from jaxsde.fitting.likelihoods import Euler, Likelihood
 from jaxsde.fitting.objective import OnArrays
@@ -49,9 +49,7 @@ def fit_transformed(
     summit = search(OnArrays(euler, increments, chunk), start, limits)
     summit = summit if is_euler else continued(objective, summit, start, limits)
     point, count = summit.point, objective.count
-    spread = Errors.at(
-        objective, point, parameters.bounds, errors, curved=len(start) <= MOST_WITH_HESSIAN
-    )
+    spread = Errors.at(objective, point, parameters.bounds, errors)
     verdict = Verdict((summit.distance <= CLOSE_ENOUGH) & spread.is_peak, "see `converged`")
     theta = jnp.where(point.is_finite, point.theta, jnp.nan)  # Nothing can be raised here.
     return Outcome(theta, point.log_likelihood, count, -summit.history / count, spread, verdict)

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +10,7 @@ from jax.scipy.special import gammaln
 from numpy.polynomial import Polynomial
 
 from jaxsde.numerics.arrays import clipped_sqrt
+from jaxsde.numerics.polynomial import polynomial
 
 _SWITCH = 20.0  # In hypot(order, z). Both expansions are good to 1e-10 there.
 _SERIES_TERMS = 32
@@ -38,13 +38,9 @@ def _debye(order: Array, z_squared: Array) -> Array:
     radius = jnp.sqrt(order**2 + z_squared)
     p_squared, total = (order / radius) ** 2, jnp.zeros_like(radius)
     for coefficients in reversed(_debye_polynomials()):
-        total = total / radius + _horner(coefficients, p_squared)
+        total = total / radius + polynomial(coefficients, p_squared)
     root = jnp.sqrt(2 * math.pi * radius)
     return radius - order * jnp.log((order + radius) / 2) + jnp.log(total / root)
-
-
-def _horner(coefficients: list[Any], x: Array) -> Array:
-    return functools.reduce(lambda total, each: total * x + each, coefficients)
 
 
 @functools.cache

@@ -5,11 +5,12 @@ float32 accuracy at a fraction of the cost of the general functions.
 """
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+from jaxsde.numerics.polynomial import polynomial
 
 # Chebyshev interpolants, highest power first.
 # -2 log(1 + s) / s for 1 + s between sqrt(1/2) and sqrt(2):
@@ -36,23 +37,12 @@ def normal_pair(radius_bits: Array, angle_bits: Array) -> tuple[Array, Array]:
     # The low 31 bits give an angle in the right half circle, and the top bit mirrors it.
     angle = _bitcast(angle_bits << 1, jnp.int32).astype(jnp.float32) * (math.pi * 2.0**-32)
     square = angle * angle
-    mirrored = _bitcast(radius * _polynomial(_COSINE, square), jnp.uint32) ^ (
-        angle_bits & _SIGN_BIT
-    )
-    return radius * angle * _polynomial(_SINC, square), _bitcast(mirrored, jnp.float32)
+    mirrored = _bitcast(radius * polynomial(_COSINE, square), jnp.uint32) ^ (angle_bits & _SIGN_BIT)
+    return radius * angle * polynomial(_SINC, square), _bitcast(mirrored, jnp.float32)
 
 
 def _minus_twice_log(positive: Array) -> Array:
     bits = _bitcast(positive, jnp.int32)
     exponent = (bits - _SQRT_HALF_BITS) >> _MANTISSA_BITS
     s = _bitcast(bits - (exponent << _MANTISSA_BITS), jnp.float32) - 1
-    return s * _polynomial(_LOG, s) + exponent.astype(jnp.float32) * (-2 * math.log(2))
-
-
-def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
-    """Estrin's scheme. The noise is bound by latency, so Horner's single chain is slower."""
-    terms: list[Any] = list(reversed(coefficients))
-    while len(terms) > 1:
-        pairs = [low + high * x for low, high in zip(terms[::2], terms[1::2], strict=False)]
-        terms, x = pairs + terms[2 * len(pairs) :], x * x
-    return terms[0]
+    return s * polynomial(_LOG, s) + exponent.astype(jnp.float32) * (-2 * math.log(2))
