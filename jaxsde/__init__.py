@@ -1,5 +1,9 @@
 """Stochastic differential equations on JAX."""
 
+from jaxsde.density.edges import EdgeWarning
+from jaxsde.density.fokker_planck import FokkerPlanck, fokker_planck
+from jaxsde.density.grid import Grid
+from jaxsde.density.resolution import CoarseGridError
 from jaxsde.ensemble.recorders.histogram import Histogram
 from jaxsde.ensemble.recorders.moments import Expectation, Moments
 from jaxsde.ensemble.recorders.paths import Final, Paths
@@ -22,12 +26,16 @@ __version__ = "0.1.0"
 
 __all__ = [
     "SDE",
+    "CoarseGridError",
+    "EdgeWarning",
     "Expectation",
     "ExtrapolationWarning",
     "FailedPathsWarning",
     "Final",
     "Fit",
     "FitWarning",
+    "FokkerPlanck",
+    "Grid",
     "Histogram",
     "KramersMoyal",
     "Moments",
@@ -39,6 +47,7 @@ __all__ = [
     "Statistic",
     "catalog",
     "fit",
+    "fokker_planck",
     "kramers_moyal",
     "log_likelihood",
     "simulate",

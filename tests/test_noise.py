@@ -10,8 +10,9 @@ from randomgen import Philox
 from scipy import special, stats
 
 import jaxsde as js
-from jaxsde.ensemble.noise import GeneratedNoise, key_words
+from jaxsde.ensemble.noise import GeneratedNoise
 from jaxsde.numerics.index import WideIndex
+from jaxsde.numerics.keys import key_words
 from jaxsde.numerics.normal import normal_pair
 from jaxsde.numerics.philox import philox, round_keys
 from tests import reference

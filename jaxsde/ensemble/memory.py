@@ -7,9 +7,7 @@ from jaxsde.ensemble.clock import Clock, Times
 from jaxsde.ensemble.recorders.protocol import Recorder, Statistic
 from jaxsde.ensemble.tiles import Tiling
 from jaxsde.numerics.arrays import bytes_of
-from jaxsde.numerics.machine import available_memory
-
-_NEGLIGIBLE_BYTES = 2**26  # Asking the system takes longer than a small run.
+from jaxsde.numerics.machine import require_memory
 
 
 def check_memory(tiling: Tiling, recorders: Sequence[Recorder], clock: Clock) -> None:
@@ -21,16 +19,14 @@ def check_memory(tiling: Tiling, recorders: Sequence[Recorder], clock: Clock) ->
         # Each worker holds a statistic in 32 and in 64 bits, and merging holds two more in 64.
         copies = 3 * tiling.n_workers + 4 if isinstance(recorder, Statistic) else len(tiling.tiles)
         recorded += copies * (state + row * len(Times(clock, probe.every)))
-    needed = ends + recorded
-    if needed < _NEGLIGIBLE_BYTES or needed <= (available := available_memory(device)):
-        return
     advice = (
         "Record less often, as with Paths(every=100), or use a streaming recorder: "
         "Moments, Histogram, Expectation or Final."
         if recorded > ends
         else "Split it into calls with fewer paths, numbered by first_path."
     )
-    raise MemoryError(
-        f"The output of {task.n_paths:,} paths of shape {task.state_shape} over {clock.n_steps:,} "
-        f"steps needs {needed / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB are available. {advice}"
+    subject = (
+        f"The output of {task.n_paths:,} paths of shape {task.state_shape} "
+        f"over {clock.n_steps:,} steps"
     )
+    require_memory(ends + recorded, device, subject, advice)

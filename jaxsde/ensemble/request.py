@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxsde.ensemble.clock import Clock
-from jaxsde.ensemble.noise import MOST_PATHS, GeneratedNoise, NoiseSource, SuppliedNoise, key_words
+from jaxsde.ensemble.noise import MOST_PATHS, GeneratedNoise, NoiseSource, SuppliedNoise
 from jaxsde.ensemble.recorders.kramers_moyal import KramersMoyalRecorder
 from jaxsde.ensemble.recorders.protocol import Recorder, check_every
 from jaxsde.ensemble.run import UNNAMED
@@ -24,6 +24,7 @@ from jaxsde.numerics.arguments import whole_number
 from jaxsde.numerics.arrays import is_floating, namespace
 from jaxsde.numerics.index import WideIndex
 from jaxsde.numerics.inspection import index_out_of_range
+from jaxsde.numerics.keys import key_words
 from jaxsde.numerics.machine import default_device
 from jaxsde.numerics.philox import round_keys
 from jaxsde.numerics.tracing import Traced, trace

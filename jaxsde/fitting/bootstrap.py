@@ -10,7 +10,6 @@ import numpy as np
 from jax import Array
 
 from jaxsde.drawing.table import estimates
-from jaxsde.ensemble.noise import key_words
 from jaxsde.fitting.batching import entries, scalar
 from jaxsde.fitting.estimate import tail_share
 from jaxsde.fitting.gaussian import terms
@@ -22,6 +21,7 @@ from jaxsde.fitting.search import CLOSE_ENOUGH, Limits, search
 from jaxsde.fitting.surrogates import Template
 from jaxsde.model.sde import SDE
 from jaxsde.numerics.compiling import outermost_jit
+from jaxsde.numerics.keys import key_words
 from jaxsde.numerics.machine import core_count, default_device
 from jaxsde.numerics.precision import map_in_float64
 from jaxsde.numerics.tracing import derivative_rules

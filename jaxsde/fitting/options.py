@@ -4,12 +4,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from jaxsde.ensemble.noise import key_words
 from jaxsde.fitting.descent import Descent
 from jaxsde.fitting.parameters import Parameters
 from jaxsde.fitting.search import Limits
 from jaxsde.fitting.sums import MOST_DIRECTIONS
 from jaxsde.numerics.arguments import whole_number
+from jaxsde.numerics.keys import key_words
 
 _SEARCH_STEPS, _DESCENT_STEPS, _MOST_STEPS = 500, 1000, 10**6
 _MOST_POLISHED = 16  # Parameters. More are likely a network's, whose maximum overfits.

@@ -5,9 +5,10 @@ import numbers
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxsde.numerics.arrays import is_traced
+from jaxsde.numerics.arrays import is_floating, is_traced
 
 
 def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> int:
@@ -33,6 +34,20 @@ def finite_number(name: str, value: Any) -> float:
     if array.shape or array.dtype.kind not in "iuf" or not np.isfinite(array):
         raise ValueError(f"{name} must be one finite number, not {value!r}.")
     return float(array)
+
+
+def real_array(name: str, value: Any) -> Any:
+    """As float64 in NumPy, unless it is traced."""
+    if is_traced(value):
+        traced = jnp.asarray(value)
+        return traced if is_floating(traced) else traced.astype(float)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} must be an array of real numbers: {error}") from error
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, not {value!r}.")
+    return array.astype(np.float64, copy=False)
 
 
 def positive_number(name: str, value: Any) -> float:

@@ -69,6 +69,12 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return raw[offset : offset + size].view(dtype).reshape(shape)
 
 
+def padded_length(length: int, least: int) -> int:
+    """One of four lengths in each octave, so that similar sizes share a compiled program."""
+    unit = max(least, 2 ** (length.bit_length() - 3))
+    return -(-length // unit) * unit
+
+
 def bytes_of(tree: Any) -> int:
     """The size of a pytree of arrays, or of their shapes and dtypes."""
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

@@ -7,18 +7,22 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-_CPU_OPTIONS: dict[str, Any] = {
-    "xla_cpu_prefer_vector_width": 512,  # For AVX-512.
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # Our threads already fill the cores.
-}
+_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # For AVX-512.
+_ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 if jax.__version_info__ < (0, 11, 2):
     # Sums that XLA hands to YNNPACK can come back wrong (jax-ml/jax#39103 is one such case).
     _CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
 
 
-def outermost_jit(function: Callable[..., Any], *, on_cpu: bool, **options: Any) -> Any:
-    """`jax.jit` with compiler options, which JAX refuses under a caller's transformation."""
-    return jax.jit(function, compiler_options=_CPU_OPTIONS if on_cpu else None, **options)
+def outermost_jit(
+    function: Callable[..., Any], *, on_cpu: bool, all_cores: bool = False, **options: Any
+) -> Any:
+    """`jax.jit` with compiler options, which JAX refuses under a caller's transformation.
+
+    XLA spreads loops over the cores only on request, since our own threads mostly fill them.
+    """
+    for_cpu = _CPU_OPTIONS if all_cores else _CPU_OPTIONS | _ONE_THREAD
+    return jax.jit(function, compiler_options=for_cpu if on_cpu else None, **options)
 
 
 def unfused(true: Any, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -32,6 +32,10 @@ def dependence(function: Callable[[Array], Any], x: Array) -> Literal["none", "o
     return "own" if all(map(_is_elementwise, readers)) else "any"
 
 
+def depends_on_argument(jaxpr: core.Jaxpr, position: int) -> bool:
+    return _touches(_computed_from([jaxpr.invars[position]], jaxpr), jaxpr.outvars)
+
+
 def has_degree(function: Callable[[Array], Any], x: Array, *, at_most: int) -> bool:
     """Whether a function is a polynomial in `x` of no higher degree. In doubt it says no."""
     jaxpr = jax.make_jaxpr(lambda x: function(x))(x).jaxpr

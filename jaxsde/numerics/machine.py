@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 
 _CGROUPS = Path("/sys/fs/cgroup")
+_NEGLIGIBLE_BYTES = 2**26  # Asking the system takes longer than a small job.
 
 
 def core_count() -> int:
@@ -28,6 +29,19 @@ def available_memory(device: jax.Device) -> int:
 
     used = psutil.Process().memory_info().rss
     return min([psutil.virtual_memory().available, *(limit - used for limit in _cgroup_limits())])
+
+
+def require_memory(needed: float, device: jax.Device, subject: str, advice: str) -> None:
+    """Refuse work that cannot fit, before it starts."""
+    if needed > _NEGLIGIBLE_BYTES and needed > (available := available_memory(device)):
+        raise MemoryError(
+            f"{subject} needs {needed / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB are "
+            f"available. {advice}"
+        )
+
+
+def host() -> jax.Device:
+    return jax.local_devices(backend="cpu")[0]
 
 
 def _cgroup_limits() -> Iterator[int]:

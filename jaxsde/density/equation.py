@@ -1,0 +1,106 @@
+"""The Fokker-Planck equation of one model on one domain."""
+
+import dataclasses
+import functools
+from typing import Any, Self
+
+import jax
+
+from jaxsde.density.coefficients import coefficients_on
+from jaxsde.density.domain import Domain
+from jaxsde.density.field import Field
+from jaxsde.density.grid import Grid
+from jaxsde.density.scheme import Jumps, discretize
+from jaxsde.markov.driven import propagate_driven
+from jaxsde.markov.lattice import behind
+from jaxsde.markov.propagation import propagate
+from jaxsde.markov.rates import Rates
+from jaxsde.numerics.arrays import namespace
+from jaxsde.numerics.machine import host, require_memory
+
+_NUMBERS_PER_CELL = {1: 60, 2: 90, 3: 130}  # At the peak of building and propagating.
+_COPIES_OF_RESULTS = 4
+_LEAST_HALVED = 12
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Equation:
+    field: Field
+    domain: Domain
+    t0: float = 0.0
+
+    def __post_init__(self) -> None:
+        self._require_memory(0)
+
+    @property
+    def grid(self) -> Grid:
+        return self.domain.grid
+
+    @functools.cached_property
+    def jumps(self) -> Jumps:
+        return self.jumps_at(self.t0)
+
+    @functools.cached_property
+    def rates(self) -> Rates:
+        return self.jumps.rates(self.domain)
+
+    @functools.cached_property
+    def companion(self) -> Self:
+        """The same on the grid against which this one's results are checked."""
+        return self.resized(0.5 if min(self.grid.shape) >= _LEAST_HALVED else 2)
+
+    def resized(self, factor: float) -> Self:
+        return self.on(Domain(self.grid.resized(factor), self.domain.regions))
+
+    def on(self, domain: Domain) -> Self:
+        return dataclasses.replace(self, domain=domain)
+
+    def starting_at(self, t0: float) -> Self:
+        return dataclasses.replace(self, t0=t0) if self.field.uses_time else self
+
+    def jumps_at(self, t: Any) -> Jumps:
+        return discretize(self.domain, coefficients_on(self.domain, self.field, t))
+
+    def forward(self, density: Any, elapsed: Any, tolerance: float) -> Any:
+        """The density after each span of time."""
+        self._require_memory(len(elapsed))
+        if not self.field.uses_time:
+            return propagate(self.rates, density, elapsed, tolerance)
+        return propagate_driven(self._schedule(self.t0, 1), density, elapsed, tolerance)
+
+    def backward(self, values: Any, elapsed: Any, tolerance: float) -> Any:
+        """The mean of the values after each span of time, for a start in each cell."""
+        self._require_memory(len(elapsed))
+        if not self.field.uses_time:
+            return propagate(self.rates, values, elapsed, tolerance, backward=True)
+        rows = [
+            propagate_driven(
+                self._schedule(self.t0 + span, -1), values, span[None], tolerance, backward=True
+            )
+            for span in elapsed
+        ]
+        return namespace(*rows).concatenate(rows)
+
+    def current(self, density: Any) -> list[Any]:
+        """For each axis. A jump carries its flow half at its start and half at its end."""
+        flows = {move: rate * density for move, rate in self.jumps.within.items()}
+        carried = [(move, flow + behind(flow, move)) for move, flow in flows.items()]
+        carried += [(move, rate * density) for move, rate in self.jumps.exits.items()]
+        return [
+            sum(move[axis] * width / 2 * flow for move, flow in carried if move[axis])
+            for axis, width in enumerate(self.grid.spacing)
+        ]
+
+    def _schedule(self, origin: float, direction: int) -> Any:
+        def rates_at(field: Field, elapsed: Any) -> Rates:
+            jumps = Equation(field, self.domain).jumps_at(origin + direction * elapsed)
+            return jumps.rates(self.domain)
+
+        return jax.tree_util.Partial(rates_at, self.field)
+
+    def _require_memory(self, n_times: int) -> None:
+        numbers = _NUMBERS_PER_CELL[self.grid.ndim] + _COPIES_OF_RESULTS * n_times
+        subject = f"A grid of {' × '.join(f'{n:,}' for n in self.grid.shape)} cells"
+        subject += f" at {n_times:,} times" * (n_times > 1)
+        advice = "Use fewer cells" + " or times" * (n_times > 1) + "."
+        require_memory(8 * numbers * self.grid.size, host(), subject, advice)

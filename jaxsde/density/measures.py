@@ -1,0 +1,60 @@
+"""How far apart two results are that come from different grids."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsde.density.grid import Grid
+from jaxsde.density.transfer import condensed, sampled
+
+_SINGULAR_CELLS = 4
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Numbers:
+    """Differences count relative to the numbers' size, or to `floor` if that is more.
+
+    A row's numbers are taken together, unless they are to be compared `each_alone`.
+    """
+
+    floor: Any = 0.0
+    each_alone: bool = dataclasses.field(default=False, metadata={"static": True})
+
+    def gap(self, a: np.ndarray, a_grid: Grid, b: np.ndarray, b_grid: Grid) -> np.ndarray:
+        others = tuple(range(1, a.ndim))
+        with np.errstate(invalid="ignore", over="ignore"):
+            difference, size = np.where(a == b, 0, abs(a - b)), np.where(np.isinf(a), 0, abs(a))
+            size = size if self.each_alone else size.mean(axis=others, keepdims=True)
+            relative = difference / np.maximum(size, self.floor + 1e-300)
+            return relative.max(axis=others) if self.each_alone else relative.mean(axis=others)
+
+    def carried(self, fine: np.ndarray, source: Grid, target: Grid) -> tuple[Any, np.ndarray]:
+        return fine, np.zeros(len(fine))
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Densities:
+    """Differences are integrals of the absolute value, relative to `mass`."""
+
+    mass: Any
+    is_natural: Any
+
+    def gap(self, a: np.ndarray, a_grid: Grid, b: np.ndarray, b_grid: Grid) -> np.ndarray:
+        difference = (a if a_grid == b_grid else condensed(a, a_grid, b_grid)) - b
+        # A density can be infinite at a natural side. Only its mass there can be compared.
+        for axis, side in zip(*np.nonzero(self.is_natural), strict=True):
+            cells = np.moveaxis(difference, axis + 1, 0)[:: -1 if side else 1][:_SINGULAR_CELLS]
+            cells[:] = cells.mean(axis=0)
+        negative = -a_grid.integrate(np.minimum(a, 0))
+        return (b_grid.integrate(abs(difference)) + negative) / self.mass
+
+    def carried(self, fine: np.ndarray, source: Grid, target: Grid) -> tuple[Any, np.ndarray]:
+        values = np.maximum(sampled(fine, source, target), 0)
+        lost = self.gap(fine, source, values, target)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            scale = np.nan_to_num(source.integrate(fine) / target.integrate(values), posinf=0)
+        return values * scale.reshape(-1, *[1] * target.ndim), lost

@@ -1,0 +1,63 @@
+"""Carries densities between two grids on the same box."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from jaxsde.density.grid import Grid
+from jaxsde.numerics.interpolation import stencil
+
+
+def sampled(density: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
+    """The values at the target's centers."""
+    return _along_each_axis(density, source, target, _sampling)
+
+
+def condensed(density: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
+    """On a coarser grid, with the same mass and the same first three moments.
+
+    That gives the same as `sampled` just when the coarser grid resolves the density.
+    """
+    return _along_each_axis(density, source, target, _condensing)
+
+
+def carried(density: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
+    """On any grid, with the same mass."""
+    if target.size < source.size:
+        return condensed(density, source, target)
+    finer = sampled(density, source, target)
+    return finer * source.integrate(density) / target.integrate(finer)
+
+
+def _along_each_axis(values: np.ndarray, source: Grid, target: Grid, matrix_of: Any) -> np.ndarray:
+    for axis, sizes in enumerate(zip(source.shape, target.shape, strict=True)):
+        matrix = matrix_of(*sizes, source.lattice.periodic[axis])
+        moved = np.moveaxis(values, axis - source.ndim, 0)
+        result = (matrix @ moved.reshape(len(moved), -1)).reshape(-1, *moved.shape[1:])
+        values = np.moveaxis(result, 0, axis - source.ndim)
+    return values
+
+
+@functools.lru_cache(maxsize=16)
+def _sampling(n_source: int, n_target: int, periodic: bool) -> Any:
+    return _matrix(*stencil(_places(n_source, n_target), n_source, periodic), n_source)
+
+
+@functools.lru_cache(maxsize=16)
+def _condensing(n_source: int, n_target: int, periodic: bool) -> Any:
+    # Mirrored at a wall, since one-sided weights would put ripples on a flat density.
+    index, weights = stencil(_places(n_target, n_source), 2 * n_target, True)
+    index = index % n_target if periodic else np.minimum(index, 2 * n_target - 1 - index)
+    return _matrix(index, weights * n_target / n_source, n_target).T.tocsr()
+
+
+def _places(n_known: int, n_wanted: int) -> np.ndarray:
+    return (np.arange(n_wanted) + 0.5) * n_known / n_wanted - 0.5
+
+
+def _matrix(index: np.ndarray, weights: np.ndarray, n_columns: int) -> Any:
+    from scipy.sparse import csr_array
+
+    starts = np.arange(len(index) + 1) * index.shape[1]
+    return csr_array((weights.ravel(), index.ravel(), starts), shape=(len(index), n_columns))

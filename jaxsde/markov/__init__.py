@@ -1,0 +1,1 @@
+"""Markov jump processes, given by their rates: propagation, equilibrium, passage and spectra."""
