@@ -10,10 +10,15 @@ from typing import Any
 
 import jax
 
-from benchmarks import estimation, fitting, simulation
+from benchmarks import density, estimation, fitting, simulation
 from jaxsde.numerics.machine import core_count
 
-TOPICS = {"simulation": simulation, "estimation": estimation, "fitting": fitting}
+TOPICS = {
+    "simulation": simulation,
+    "estimation": estimation,
+    "fitting": fitting,
+    "density": density,
+}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--out", type=Path, default=Path("benchmarks/results"), help="a folder")

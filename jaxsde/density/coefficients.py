@@ -1,13 +1,15 @@
 """A model's coefficients where the scheme needs them."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxsde.density.domain import Domain
 from jaxsde.density.field import Field
-from jaxsde.markov.lattice import ahead
-from jaxsde.numerics.arrays import is_traced, namespace
+from jaxsde.markov.lattice import Lattice, ahead
+from jaxsde.numerics.arrays import is_traced, may_be_nonzero
+from jaxsde.numerics.compiling import jit_if_traced
 from jaxsde.numerics.host import checked
 from jaxsde.numerics.precision import refuse_float32, traced_dtype
 
@@ -39,23 +41,26 @@ def coefficients_on(domain: Domain, field: Field, t: Any) -> Coefficients:
     f, d2 = field(points, t)
     if is_traced(f) or is_traced(d2):
         _require_distinct(domain)
-    matrix = d2.ndim > f.ndim
-    centered = d2[:, :, 0] if matrix else d2[:, 0]
-    xp = namespace(f, d2)
-    faces = xp.stack([f[axis, 1 + axis] for axis in range(d)])
 
-    def check(f: np.ndarray, faces: np.ndarray, d2: np.ndarray, t: np.ndarray) -> None:
-        for name, values in ("drift", f), ("drift", faces), ("noise", d2):
+    def check(f: np.ndarray, d2: np.ndarray, t: np.ndarray) -> None:
+        for name, values in ("drift", f), ("noise", d2):
             _require_finite(name, values, domain, f" and t = {t:g}" if field.uses_time else "")
 
-    f, faces, centered = checked((f[:, 0], faces, centered), check, f[:, 0], faces, centered, t)
+    return _arranged(*checked((f, d2), check, f, d2, t), grid.lattice)
+
+
+@jit_if_traced("lattice")
+def _arranged(f: Any, d2: Any, lattice: Lattice) -> Coefficients:
+    """The last axis before the grid's runs over the centers, then the faces on each axis."""
+    axes = range(len(f))
+    drift = [f[i, 0] for i in axes]
     # Simpson's rule makes the stationary law of a cubic drift exact at the centers.
-    links = [(f[i] + 4 * faces[i] + ahead(f[i], grid.lattice.along(i))) / 6 for i in range(d)]
-    if not matrix:
-        return Coefficients(list(f), links, list(centered), {})
-    cross = {(i, j): centered[i, j] for i in range(d) for j in range(i + 1, d)}
-    cross = {pair: each for pair, each in cross.items() if is_traced(each) or each.any()}
-    return Coefficients(list(f), links, [centered[i, i] for i in range(d)], cross)
+    links = [(drift[i] + 4 * f[i, 1 + i] + ahead(drift[i], lattice.along(i))) / 6 for i in axes]
+    if d2.ndim == f.ndim:
+        return Coefficients(drift, links, [d2[i, 0] for i in axes], {})
+    cross = {(i, j): d2[i, j, 0] for i, j in itertools.combinations(axes, 2)}
+    cross = {pair: each for pair, each in cross.items() if may_be_nonzero(each)}
+    return Coefficients(drift, links, [d2[i, i, 0] for i in axes], cross)
 
 
 def _require_finite(name: str, values: np.ndarray, domain: Domain, when: str) -> None:

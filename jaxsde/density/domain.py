@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +34,17 @@ class Domain:
 
     grid: Grid
     regions: Sequence[Field] = ()
+
+    def __eq__(self, other: object) -> bool:
+        """By value, so that `jit` can cache on a domain."""
+        return isinstance(other, Domain) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    @functools.cached_property
+    def _identity(self) -> Hashable:
+        return self.grid, tuple(region.identity for region in self.regions)
 
     @functools.cached_property
     def centers(self) -> np.ndarray:

@@ -1,7 +1,8 @@
 """Warns where a side of the grid cuts off real probability."""
 
-import inspect
 import itertools
+import re
+import sys
 import traceback
 import warnings
 from typing import Any
@@ -84,10 +85,5 @@ def _warn(grid: Grid, shares: Any, is_natural: np.ndarray) -> None:
 
 
 def _frames_to_caller() -> int:
-    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    return sum(
-        1
-        for _ in itertools.takewhile(
-            lambda f: f.f_globals.get("__name__", "").startswith("jaxsde"), frames
-        )
-    )
+    modules = (f.f_globals.get("__name__", "") for f, _ in traceback.walk_stack(sys._getframe()))
+    return len(list(itertools.takewhile(re.compile(r"jaxsde|jax\.|contextlib").match, modules)))

@@ -15,7 +15,7 @@ from jaxsde.markov.driven import propagate_driven
 from jaxsde.markov.lattice import behind
 from jaxsde.markov.propagation import propagate
 from jaxsde.markov.rates import Rates
-from jaxsde.numerics.arrays import namespace
+from jaxsde.numerics.arrays import namespace, without_gradient
 from jaxsde.numerics.machine import host, require_memory
 
 _NUMBERS_PER_CELL = {1: 60, 2: 90, 3: 130}  # At the peak of building and propagating.
@@ -38,16 +38,17 @@ class Equation:
 
     @functools.cached_property
     def jumps(self) -> Jumps:
-        return self.jumps_at(self.t0)
+        return _jumps(self.field, self.domain, self.t0)
 
-    @functools.cached_property
+    @property
     def rates(self) -> Rates:
-        return self.jumps.rates(self.domain)
+        return self.jumps.rates
 
     @functools.cached_property
     def companion(self) -> Self:
         """The same on the grid against which this one's results are checked."""
-        return self.resized(0.5 if min(self.grid.shape) >= _LEAST_HALVED else 2)
+        fixed = dataclasses.replace(self, field=without_gradient(self.field))
+        return fixed.resized(0.5 if min(self.grid.shape) >= _LEAST_HALVED else 2)
 
     def resized(self, factor: float) -> Self:
         return self.on(Domain(self.grid.resized(factor), self.domain.regions))
@@ -57,9 +58,6 @@ class Equation:
 
     def starting_at(self, t0: float) -> Self:
         return dataclasses.replace(self, t0=t0) if self.field.uses_time else self
-
-    def jumps_at(self, t: Any) -> Jumps:
-        return discretize(self.domain, coefficients_on(self.domain, self.field, t))
 
     def forward(self, density: Any, elapsed: Any, tolerance: float) -> Any:
         """The density after each span of time."""
@@ -83,7 +81,7 @@ class Equation:
 
     def current(self, density: Any) -> list[Any]:
         """For each axis. A jump carries its flow half at its start and half at its end."""
-        flows = {move: rate * density for move, rate in self.jumps.within.items()}
+        flows = {move: rate * density for move, rate in self.rates.jumps.items()}
         carried = [(move, flow + behind(flow, move)) for move, flow in flows.items()]
         carried += [(move, rate * density) for move, rate in self.jumps.exits.items()]
         return [
@@ -93,8 +91,7 @@ class Equation:
 
     def _schedule(self, origin: float, direction: int) -> Any:
         def rates_at(field: Field, elapsed: Any) -> Rates:
-            jumps = Equation(field, self.domain).jumps_at(origin + direction * elapsed)
-            return jumps.rates(self.domain)
+            return _jumps(field, self.domain, origin + direction * elapsed).rates
 
         return jax.tree_util.Partial(rates_at, self.field)
 
@@ -104,3 +101,7 @@ class Equation:
         subject += f" at {n_times:,} times" * (n_times > 1)
         advice = "Use fewer cells" + " or times" * (n_times > 1) + "."
         require_memory(8 * numbers * self.grid.size, host(), subject, advice)
+
+
+def _jumps(field: Field, domain: Domain, t: Any) -> Jumps:
+    return discretize(domain, coefficients_on(domain, field, t))

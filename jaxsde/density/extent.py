@@ -18,10 +18,11 @@ from jaxsde.numerics.arguments import positive_number, real_array
 from jaxsde.numerics.arrays import is_traced
 
 _PILOT_CELLS = {1: 1024, 2: 64, 3: 24}
+_MOST_DRIVEN_PILOT_CELLS = 128
 _CELLS = {1: 1000, 2: 128, 3: 48}
 _MOST_CELLS = 50_000
 _CELLS_PER_QUARTILE_RANGE = 50
-_MOST_PILOTS = 40
+_MOST_PILOTS = 60
 _MOST_WELLS = 50
 _TAIL, _MOST_IN_STRIP = 1e-8, 1e-6
 _ADVICE = "Give a Grid, or the start and the last time as `x0` and `t_end`."
@@ -143,6 +144,7 @@ def _fitted_box(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Widen sides that hold mass and draw in the others. Also gives the interquartile ranges."""
     n = _PILOT_CELLS[len(box)]
+    n = min(n, _MOST_DRIVEN_PILOT_CELLS) if field.uses_time else n
     for _ in range(_MOST_PILOTS):
         box = np.clip(box, limits[:, :1], limits[:, 1:])
         grid = Grid(*[(low, high, n) for low, high in box])
@@ -166,5 +168,9 @@ def _fitted_box(
         fitted = np.clip(fitted + 0.05 * width, limits[:, :1], limits[:, 1:])
         if not is_cut.any() and (np.ptp(fitted, axis=1) > 0.8 * np.ptp(box, axis=1)).all():
             return fitted, spread
-        box = np.where(is_cut, box + np.ptp(box, axis=1, keepdims=True) * [-1, 1], fitted)
-    raise ValueError(f"No box holds the density: the model may have no stationary law. {_ADVICE}")
+        widened = box + is_cut * np.ptp(box, axis=1, keepdims=True) * [-1, 1]
+        box = np.where(is_cut.any(axis=1, keepdims=True), widened, fitted)
+    raise ValueError(
+        "No box was found for the density. The model may have no stationary law, or too little "
+        f"noise for a coarse search. {_ADVICE}"
+    )

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, Self
 
 import jax
@@ -19,7 +19,7 @@ from jaxsde.numerics.compiling import outermost_jit
 from jaxsde.numerics.inspection import depends_on_argument, index_out_of_range
 from jaxsde.numerics.machine import default_device
 from jaxsde.numerics.precision import in_float64, standard_promotion, traced_dtype
-from jaxsde.numerics.tracing import Traced, trace
+from jaxsde.numerics.tracing import Traced, derivative_rules, trace
 
 _LEAST_POINTS = 4096
 
@@ -84,8 +84,7 @@ class Field:
                 wide = cls(in_precision(shape, np.float64), None)
             if not (is_traced(wide) or wide.uses_time or at_traced_states):
                 return wide
-            own = in_precision(shape, traced_dtype())
-            return cls(own if is_traced(wide) else wide.function, own)
+            return cls(wide.function, in_precision(shape, traced_dtype()))
 
         try:
             return in_shape((d,) * (d > 1))
@@ -96,6 +95,12 @@ class Field:
                 return in_shape((1,))  # One axis also serves a vector of one component.
             except ValueError:
                 raise error from error.__cause__
+
+    @property
+    def identity(self) -> Hashable:
+        """The same for concrete fields that compute the same."""
+        numbers = tuple(np.asarray(each).tobytes() for each in self.function.constants)
+        return self.function.program, numbers
 
     @property
     def uses_time(self) -> bool:
@@ -113,7 +118,8 @@ class Field:
     def _under_transformation(self, points: np.ndarray, t: Any) -> Any:
         assert self.transformable
         dtype = traced_dtype()
-        return _at_points(self.transformable, jnp.asarray(points, dtype), jnp.asarray(t, dtype))
+        arguments = self.transformable, jnp.asarray(points, dtype), jnp.asarray(t, dtype)
+        return _transformable_program(*arguments, derivative_rules(self))
 
     def _now(self, points: np.ndarray, t: Any) -> Any:
         d, n = points.shape
@@ -125,6 +131,11 @@ class Field:
 
 def _at_points(function: Traced, points: Array, t: Array) -> Any:
     return jax.vmap(function, in_axes=(1, None), out_axes=-1)(points, t)
+
+
+@functools.partial(jax.jit, static_argnames="rules")
+def _transformable_program(function: Traced, points: Array, t: Array, rules: Hashable) -> Any:
+    return _at_points(function, points, t)
 
 
 @functools.cache

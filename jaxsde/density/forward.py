@@ -8,7 +8,8 @@ from jaxsde.density.edges import cutting_sides, with_density_checked
 from jaxsde.density.equation import Equation
 from jaxsde.density.measures import Densities, Numbers
 from jaxsde.density.resolution import Resolver, Rows
-from jaxsde.density.start import Start, without_negatives
+from jaxsde.density.start import Start
+from jaxsde.density.transfer import without_negatives
 from jaxsde.markov.equilibrium import stationary_law
 from jaxsde.numerics.arrays import namespace
 

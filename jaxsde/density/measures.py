@@ -7,9 +7,10 @@ import jax
 import numpy as np
 
 from jaxsde.density.grid import Grid
-from jaxsde.density.transfer import condensed, sampled
+from jaxsde.density.transfer import condensed, sampled, with_mass
 
 _SINGULAR_CELLS = 4
+_MOST_LOST = 0.06  # Sampling a Gaussian loses less if its standard deviation is a cell or more.
 
 
 @jax.tree_util.register_dataclass
@@ -31,8 +32,10 @@ class Numbers:
             relative = difference / np.maximum(size, self.floor + 1e-300)
             return relative.max(axis=others) if self.each_alone else relative.mean(axis=others)
 
-    def carried(self, fine: np.ndarray, source: Grid, target: Grid) -> tuple[Any, np.ndarray]:
-        return fine, np.zeros(len(fine))
+    def settled(
+        self, own: np.ndarray, grid: Grid, fine: np.ndarray, fine_grid: Grid, tolerance: float
+    ) -> np.ndarray:
+        return _by_row(self.gap(fine, fine_grid, own, grid) <= tolerance, own, fine)
 
 
 @jax.tree_util.register_dataclass
@@ -52,9 +55,16 @@ class Densities:
         negative = -a_grid.integrate(np.minimum(a, 0))
         return (b_grid.integrate(abs(difference)) + negative) / self.mass
 
-    def carried(self, fine: np.ndarray, source: Grid, target: Grid) -> tuple[Any, np.ndarray]:
-        values = np.maximum(sampled(fine, source, target), 0)
-        lost = self.gap(fine, source, values, target)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            scale = np.nan_to_num(source.integrate(fine) / target.integrate(values), posinf=0)
-        return values * scale.reshape(-1, *[1] * target.ndim), lost
+    def settled(
+        self, own: np.ndarray, grid: Grid, fine: np.ndarray, fine_grid: Grid, tolerance: float
+    ) -> np.ndarray | None:
+        values = np.maximum(sampled(fine, fine_grid, grid), 0)
+        was_right = self.gap(own, grid, values, grid) <= tolerance
+        is_held = self.gap(fine, fine_grid, values, grid) <= max(tolerance, _MOST_LOST)
+        if not (was_right | is_held).all():
+            return None
+        return _by_row(was_right, own, with_mass(values, grid, fine_grid.integrate(fine)))
+
+
+def _by_row(condition: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.where(condition, a.T, b.T).T

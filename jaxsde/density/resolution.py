@@ -17,7 +17,6 @@ from jaxsde.numerics.arrays import is_traced
 from jaxsde.numerics.host import checked
 
 _ORDER = 1.5  # It is 2 on a fine grid, and 1 where drift dominates a cell.
-_MOST_LOST = 0.06  # A Gaussian loses less if its standard deviation is a cell or more.
 _MOST_CELLS = {1: 2**17, 2: 2**20, 3: 2**21}
 _MOST_CELLS_SOLVED = _MOST_CELLS | {3: 2**17}
 
@@ -39,8 +38,13 @@ class Measure(Protocol):
     def gap(self, a: np.ndarray, a_grid: Grid, b: np.ndarray, b_grid: Grid) -> np.ndarray:
         """The relative difference in each row. The first grid is the finer one."""
 
-    def carried(self, fine: np.ndarray, source: Grid, target: Grid) -> tuple[Any, np.ndarray]:
-        """A finer grid's result on the target, and in each row the share that this loses."""
+    def settled(
+        self, own: np.ndarray, grid: Grid, fine: np.ndarray, fine_grid: Grid, tolerance: float
+    ) -> np.ndarray | None:
+        """The finer grid's result on the first one, or None if that cannot hold it.
+
+        Rows of `own` that were right after all are kept, as the results of the user's generator.
+        """
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,22 +71,23 @@ class Resolver:
         other = answer(equation.companion, slice(None))
         grids = equation.grid, equation.companion.grid
 
-        def errors(own: Any, other: Any, measure: Measure, is_exempt: Any) -> np.ndarray:
+        def errors(order: float, own: Any, other: Any, measure: Measure, is_exempt: Any) -> Any:
             if grids[0].size > grids[1].size:
-                found = measure.gap(own, grids[0], other, grids[1]) / (2**_ORDER - 1)
+                found = measure.gap(own, grids[0], other, grids[1]) / (2**order - 1)
             else:
-                found = measure.gap(other, grids[1], own, grids[0]) / (1 - 2**-_ORDER)
+                found = measure.gap(other, grids[1], own, grids[0]) / (1 - 2**-order)
             return np.where(is_exempt, 0, np.nan_to_num(found, nan=np.inf))
 
         def require_fine(*evidence: Any) -> None:
-            if (error := errors(*evidence).max()) > self._allowed:
+            # A false alarm cannot be cleared by refining here, so this takes the usual order.
+            if (error := errors(2, *evidence).max()) > self._allowed:
                 why = "Under jit, vmap or grad it cannot be refined."
                 self._refuse(subject, error, self._factor(error), why)
 
         evidence = own, other, measure, is_exempt
         if is_traced(evidence):
             return checked(own, require_fine, *evidence)
-        if (found := errors(*evidence)).max() <= self._allowed:
+        if (found := errors(_ORDER, *evidence)).max() <= self._allowed:
             return own
         most = (_MOST_CELLS_SOLVED if solves else _MOST_CELLS)[self.grid.ndim]
         most_factor = math.floor((most / equation.grid.size) ** (1 / self.grid.ndim) + 1e-9)
@@ -116,16 +121,14 @@ class Resolver:
             errors = measure.gap(fine, finer.grid, values, grid) / (ratio**_ORDER - 1)
             errors = np.nan_to_num(errors, nan=np.inf)
             is_done = errors <= self._allowed
-            carried, lost = measure.carried(fine[is_done], finer.grid, equation.grid)
-            # A result that was right after all stays that of the user's own generator.
             done = rows[is_done]
-            was_wrong = ~(
-                measure.gap(carried, equation.grid, own[done], equation.grid) <= self._allowed
+            settled = measure.settled(
+                own[done], equation.grid, fine[is_done], finer.grid, self._allowed
             )
-            if (lost[was_wrong] > max(self._allowed, _MOST_LOST)).any():
+            if settled is None:
                 why = "The density is too narrow for these cells to hold it."
                 self._refuse(subject, first_error, factor, why)
-            result[done[was_wrong]] = carried[was_wrong]
+            result[done] = settled
             rows, values, grid, error = rows[~is_done], fine[~is_done], finer.grid, errors.max()
         return result
 

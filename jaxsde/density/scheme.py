@@ -15,30 +15,27 @@ from jaxsde.density.coefficients import Coefficients
 from jaxsde.density.domain import Domain
 from jaxsde.markov.lattice import Move, ahead, behind, opposite
 from jaxsde.markov.rates import Rates
-from jaxsde.numerics.arrays import is_traced, namespace
+from jaxsde.numerics.arrays import is_traced, may_be_nonzero, namespace
+from jaxsde.numerics.compiling import jit_if_traced
 
 _FAINT = 1e-3  # Of the strongest noise, measured in cells.
 _LEAST_FITTED = 0.25
 
 
 class Jumps(NamedTuple):
-    """The rates of each move, between live cells and out of them.
+    """The jumps between cells, and out of them.
 
     Attributes:
+        exits: The rate of each move into an absorbing side or region. They make up the loss.
         is_natural: For each axis and side, whether the model itself keeps paths from crossing it.
     """
 
-    within: dict[Move, Any]
+    rates: Rates
     exits: dict[Move, Any]
     is_natural: Any
 
-    def rates(self, domain: Domain) -> Rates:
-        # Nothing enters a region's cells, so any loss keeps their equations regular.
-        departures: Any = sum(self.within.values())
-        loss = sum(self.exits.values(), departures.max() * ~domain.is_live)
-        return Rates(self.within, loss, domain.grid.lattice)
 
-
+@jit_if_traced("domain")
 def discretize(domain: Domain, coefficients: Coefficients) -> Jumps:
     builder, grid = _Builder(domain), domain.grid
     widths = grid.spacing
@@ -66,7 +63,10 @@ def discretize(domain: Domain, coefficients: Coefficients) -> Jumps:
             axis, drift[axis], link_drift[axis], d2[axis], own[axis], _is_faint(drift, d2, axis)
         )
     sides = [[_is_natural(drift[i], d2[i], i, end) for end in (0, -1)] for i in range(grid.ndim)]
-    return Jumps(dict(builder.within), dict(builder.exits), namespace(*drift, *d2).array(sides))
+    # Nothing enters a region's cells, so any loss keeps their equations regular.
+    loss = sum(builder.exits.values(), sum(d2, abs(drift[0])).max() * ~domain.is_live)
+    rates = Rates(dict(builder.within), loss, grid.lattice)
+    return Jumps(rates, dict(builder.exits), namespace(loss).array(sides))
 
 
 class _Builder:
@@ -82,7 +82,7 @@ class _Builder:
         up = self._domain.grid.lattice.along(axis)
         xp, down, is_open = namespace(drift, own), opposite(up), self._domain.link(up).is_open
         fitted = own
-        if own is not d2 or _may_be(faint):
+        if own is not d2 or may_be_nonzero(faint):
             # A flux fitted to too little noise would add noise of its own.
             fitted = xp.where(faint, 0, xp.maximum(own, _LEAST_FITTED * d2))
             self.spread(up, own - fitted)
@@ -100,13 +100,13 @@ class _Builder:
             if (nearness := self._domain.link(move).nearness).any():
                 rate, _ = _fitted_rates(sign * drift, fitted * nearness)
                 self.exits[move] += rate * (nearness > 0)
-        if _may_be(faint):
+        if may_be_nonzero(faint):
             is_clear = is_open & ahead(is_open, up) & behind(is_open, up)
             self._sharpen(up, xp.where(faint & is_clear, velocity, 0))
 
     def spread(self, move: Move, rate: Any) -> None:
         """Jumps both ways, which diffuse along the move."""
-        for each in (move, opposite(move)) if _may_be(rate) else ():
+        for each in (move, opposite(move)) if may_be_nonzero(rate) else ():
             is_open, nearness = self._domain.link(each)
             self.within[each] += rate * is_open
             if nearness.any():
@@ -120,10 +120,6 @@ class _Builder:
             self.within[move] += ahead(sixth, move) - sixth
             self.within[tuple(2 * step for step in move)] -= ahead(sixth, move)
             self.within[opposite(move)] -= 2 * behind(sixth, move)
-
-
-def _may_be(value: Any) -> bool:
-    return is_traced(value) or bool(np.any(value))
 
 
 def _is_faint(drift: list[Any], d2: list[Any], axis: int) -> Any:
@@ -154,7 +150,7 @@ def _fitted_rates(velocity: Any, noise: Any) -> tuple[Any, Any]:
 def _log_mean(a: Any, b: Any) -> Any:
     """With it, the ratio of densities without drift is exactly `a / b`."""
     xp = namespace(a, b)
-    if not _may_be(a != b):
+    if not may_be_nonzero(a != b):
         return a
     total = a + b
     r = xp.minimum(abs(b - a) / xp.where(total > 0, total, 1), 1 - xp.finfo(total.dtype).eps)
@@ -186,7 +182,7 @@ def _with_power_law(inward: Any, outward: Any, d2: Any, axis: int, end: int) -> 
 
     It is `x**power` there, so the first cell holds far more than its center suggests.
     """
-    if not _may_be(vanishes := _vanishes(d2, axis, end)):
+    if not may_be_nonzero(vanishes := _vanishes(d2, axis, end)):
         return inward
     xp, leaving, returning = (
         namespace(inward),

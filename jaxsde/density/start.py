@@ -4,14 +4,12 @@ import dataclasses
 from typing import Any, Self
 
 import numpy as np
-from jax import lax
 
 from jaxsde.density.domain import Domain
 from jaxsde.density.equation import Equation
 from jaxsde.density.grid import Grid
 from jaxsde.density.transfer import carried
 from jaxsde.numerics.arguments import real_array
-from jaxsde.numerics.arrays import is_traced, namespace
 from jaxsde.numerics.host import checked, on_host
 from jaxsde.numerics.interpolation import deposit
 
@@ -88,13 +86,3 @@ def read_density(density: Any, grid: Grid) -> Any:
             raise ValueError("The density is zero everywhere. Does it lie on the grid?")
 
     return checked(density, check, density)
-
-
-def without_negatives(densities: Any, grid: Grid) -> Any:
-    """Cut off what rounding or a stencil's ripples left below zero, and keep the mass."""
-    xp = namespace(densities)
-    fixed = lax.stop_gradient(densities) if is_traced(densities) else densities
-    clipped = xp.maximum(fixed, 0)
-    mass, total = xp.maximum(grid.integrate(fixed), 0), grid.integrate(clipped)
-    clipped *= (mass / xp.where(total > 0, total, 1))[(..., *[None] * grid.ndim)]
-    return clipped + (densities - fixed) if is_traced(densities) else clipped

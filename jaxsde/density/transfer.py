@@ -1,4 +1,4 @@
-"""Carries densities between two grids on the same box."""
+"""Carries densities between two grids on the same box, and keeps their mass."""
 
 import functools
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from jaxsde.density.grid import Grid
+from jaxsde.numerics.arrays import is_traced, namespace, without_gradient
+from jaxsde.numerics.compiling import jit_if_traced
 from jaxsde.numerics.interpolation import stencil
 
 
@@ -26,15 +28,32 @@ def carried(density: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
     """On any grid, with the same mass."""
     if target.size < source.size:
         return condensed(density, source, target)
-    finer = sampled(density, source, target)
-    return finer * source.integrate(density) / target.integrate(finer)
+    return with_mass(sampled(density, source, target), target, source.integrate(density))
+
+
+def with_mass(densities: Any, grid: Grid, mass: Any) -> Any:
+    """Each scaled to its mass, unless it is zero."""
+    xp, total = namespace(densities), grid.integrate(densities)
+    scale = xp.maximum(mass, 0) / xp.where(total > 0, total, 1)
+    return densities * scale[(..., *[None] * grid.ndim)]
+
+
+@jit_if_traced("grid")
+def without_negatives(densities: Any, grid: Grid) -> Any:
+    """Cut off what rounding or a stencil's ripples left below zero, and keep the mass.
+
+    Derivatives stay those of the values as they were.
+    """
+    fixed = without_gradient(densities)
+    clipped = with_mass(namespace(fixed).maximum(fixed, 0), grid, grid.integrate(fixed))
+    return clipped + (densities - fixed) if is_traced(densities) else clipped
 
 
 def _along_each_axis(values: np.ndarray, source: Grid, target: Grid, matrix_of: Any) -> np.ndarray:
     for axis, sizes in enumerate(zip(source.shape, target.shape, strict=True)):
         matrix = matrix_of(*sizes, source.lattice.periodic[axis])
         moved = np.moveaxis(values, axis - source.ndim, 0)
-        result = (matrix @ moved.reshape(len(moved), -1)).reshape(-1, *moved.shape[1:])
+        result = (matrix @ moved.reshape(len(moved), -1)).reshape(sizes[1], *moved.shape[1:])
         values = np.moveaxis(result, 0, axis - source.ndim)
     return values
 

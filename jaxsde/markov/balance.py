@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 
 from jaxsde.markov.lattice import Move, ahead, opposite
 from jaxsde.markov.rates import Rates
@@ -28,15 +31,15 @@ def log_balanced(rates: Rates) -> np.ndarray | None:
     return potential
 
 
-def log_birth_death(rates: Rates) -> Any:
-    """The same on a line, where it always exists, for JAX as well."""
+@jax.jit
+def birth_death_law(rates: Rates) -> Array:
+    """The law on a line, which is always balanced. Its derivatives hold across any barrier."""
     steps = _log_ratio(rates, (1,))[:-1]
-    xp = namespace(steps)
     # Summed outwards from the peak, so that float32 keeps its digits where the mass is.
-    is_past_peak = xp.arange(len(steps)) >= xp.argmax(xp.pad(xp.cumsum(steps), (1, 0)))
-    after = xp.cumsum(xp.where(is_past_peak, steps, 0))
-    before = xp.cumsum(xp.where(is_past_peak, 0, steps)[::-1])[::-1]
-    return xp.pad(after, (1, 0)) - xp.pad(before, (0, 1))
+    is_past_peak = jnp.arange(len(steps)) >= jnp.argmax(jnp.pad(jnp.cumsum(steps), (1, 0)))
+    after = jnp.cumsum(jnp.where(is_past_peak, steps, 0))
+    before = lax.cumsum(jnp.where(is_past_peak, 0, steps), reverse=True)
+    return jax.nn.softmax(jnp.pad(after, (1, 0)) - jnp.pad(before, (0, 1)))
 
 
 def _log_ratio(rates: Rates, move: Move) -> Any:

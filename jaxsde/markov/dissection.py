@@ -9,7 +9,7 @@ import functools
 
 import numpy as np
 
-from jaxsde.markov.lattice import Lattice, Move, opposite
+from jaxsde.markov.lattice import Lattice, Move
 
 _LEAF_STATES = 20
 
@@ -44,7 +44,6 @@ def dissect(lattice: Lattice, moves: tuple[Move, ...]) -> list[Level]:
     entries = np.concatenate([i * n + each for i, (each, _) in enumerate(links)])
     first = np.where(depth[source] > depth[target], source, target)  # The end eliminated first.
     link_depth = depth[first]
-    assert all(opposite(move) in moves for move in moves)
 
     levels: list[Level] = []
     below = np.zeros((0, 0), int)

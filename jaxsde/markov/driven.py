@@ -4,6 +4,7 @@ A step is two exponentials of fixed blends of the rates, a Magnus method of four
 commutators. Its nodes include both ends, so a switch cannot hide between two steps.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from jax import lax
 
 from jaxsde.markov.propagation import propagate
 from jaxsde.markov.rates import Rates, blend
-from jaxsde.numerics.arrays import is_traced, namespace
+from jaxsde.numerics.arrays import is_traced, namespace, without_gradient
 from jaxsde.numerics.host import checked
 
 Schedule = Callable[[Any], Rates]  # From a time to the rates. It must be a pytree.
@@ -62,7 +63,7 @@ class _Walk(NamedTuple):
 
     def traced(self, start: Any) -> Any:
         """Find the steps in a loop of unknown length, then take them again in a scan."""
-        fixed = self._replace(schedule=lax.stop_gradient(self.schedule))
+        fixed = self._replace(schedule=without_gradient(self.schedule))
         most = _MOST_TRACED_STEPS + len(self.times)
 
         def search(state: Any) -> Any:
@@ -115,7 +116,7 @@ class _Walk(NamedTuple):
 
     def _steps(self, v: Any, t: Any, end: Any) -> tuple[Any, Any]:
         """The results of two half steps and of one whole step."""
-        nodes = [self.schedule(t + (end - t) * share) for share in (0, 0.25, 0.5, 0.75, 1)]
+        nodes = _at_each(self.schedule, t + (end - t) * np.linspace(0, 1, 5, dtype=v.dtype))
         half = (end - t) / 2
         halves = self._step(self._step(v, nodes[:3], half), nodes[2:], half)
         return halves, self._step(v, nodes[::2], 2 * half)
@@ -136,3 +137,10 @@ class _Walk(NamedTuple):
                 f"The coefficients change too fast to reach a tolerance of {self.tolerance:g} in "
                 f"{most:,} steps. Raise `tolerance`, or evolve over shorter spans with `t0`."
             )
+
+
+def _at_each(schedule: Schedule, times: Any) -> list[Rates]:
+    if not is_traced(times):
+        return list(map(schedule, times))
+    stacked = lax.map(schedule, times)  # So that it is compiled once.
+    return [jax.tree.map(operator.itemgetter(i), stacked) for i in range(len(times))]

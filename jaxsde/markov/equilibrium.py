@@ -2,10 +2,9 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxsde.markov.balance import log_balanced, log_birth_death
+from jaxsde.markov.balance import birth_death_law, log_balanced
 from jaxsde.markov.elimination import Elimination, require_resolved_rates
 from jaxsde.markov.flow import Flow
 from jaxsde.markov.propagation import advance
@@ -20,7 +19,7 @@ _MOST_DIRECT_IN_3D = 16**3
 def stationary_law(rates: Rates) -> Any:
     """The probability of each state."""
     if is_traced(rates) and rates.is_birth_death:
-        return jax.nn.softmax(log_birth_death(rates))
+        return birth_death_law(rates)
     return differentiable_on_host(_law, _push, _pull, rates.lattice.shape, rates)
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -47,6 +48,7 @@ def _pull(rates: Rates, rewards: np.ndarray, cotangent: np.ndarray) -> tuple[Rat
     return rates.gradient(totals, occupation), occupation
 
 
+@jax.jit
 def _along_a_line(rates: Rates, rewards: Array) -> Array:
     """The same elimination as two scans, whose derivatives hold at any height of barrier."""
 

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsde.markov.lattice import Lattice, Move, ahead, behind
+from jaxsde.markov.lattice import Lattice, Move, ahead, behind, opposite
 from jaxsde.numerics.arrays import is_traced, namespace
+from jaxsde.numerics.compiling import jit_if_traced
 
 
 @jax.tree_util.register_dataclass
@@ -20,7 +21,8 @@ class Rates:
     A stored diagonal would be rounded, and so add or remove more mass than crosses a high barrier.
 
     Attributes:
-        jumps: The rate of each move from each state. It is zero where the move leaves the lattice.
+        jumps: The rate of each move, and of its opposite, from each state. It is zero where the
+            move leaves the lattice.
         loss: The rate at which each state is left for good.
     """
 
@@ -50,7 +52,8 @@ class Rates:
 
     def trimmed(self) -> Self:
         """Without the long and slanted moves that are never made."""
-        kept = {m: r for m, r in self.jumps.items() if sum(map(abs, m)) == 1 or r.any()}
+        made = {m for m, rate in self.jumps.items() if sum(map(abs, m)) == 1 or rate.any()}
+        kept = {m: rate for m, rate in self.jumps.items() if made & {m, opposite(m)}}
         return dataclasses.replace(self, jumps=kept)
 
     def with_loss(self, extra: Any) -> Self:
@@ -93,6 +96,7 @@ class Rates:
         return sparse.BCOO((jnp.asarray(values), indices), shape=(len(every),) * 2)
 
 
+@jit_if_traced()
 def blend(weights: Sequence[Any], parts: Sequence[Rates]) -> Rates:
     """A weighted sum. Where a negative weight would turn rates that are not, it gives zero."""
 

@@ -17,7 +17,7 @@ from jaxsde.markov.summation import Sum, Summer
 _TIMES_PER_STAGE = 128
 _MOST_STAGES = 100_000
 _ROUNDING = 2e-16
-_SKEW = 3.5  # Times the root of a stage's jumps. It costs half as many terms again.
+_SKEW = 6.0  # Over the root of a stage's jumps. It nearly doubles the terms, and allows drift.
 _FIRST_BOLDNESS = 0.02  # The share by which a step grows after a failure. It then doubles.
 _MOST_GROWTH_OF_STEP = 8
 _SQUARED_TERMS_PER_JUMP = 70

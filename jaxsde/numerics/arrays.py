@@ -26,6 +26,15 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def may_be_nonzero(array: Any) -> bool:
+    return is_traced(array) or bool(np.any(array))
+
+
+def without_gradient(tree: Any) -> Any:
+    """Unlike `lax.stop_gradient`, this leaves NumPy's float64 as it is."""
+    return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if is_traced(x) else x, tree)
+
+
 def is_staging() -> bool:
     """Whether operations are being recorded, as under `jit`, even those on concrete values."""
     return is_traced(_identity(0))

@@ -1,11 +1,14 @@
 """Control over how XLA compiles for a CPU."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+
+from jaxsde.numerics.arrays import is_traced
 
 _CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # For AVX-512.
 _ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
@@ -23,6 +26,21 @@ def outermost_jit(
     """
     for_cpu = _CPU_OPTIONS if all_cores else _CPU_OPTIONS | _ONE_THREAD
     return jax.jit(function, compiler_options=for_cpu if on_cpu else None, **options)
+
+
+def jit_if_traced(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """For code that serves NumPy too. Under a bare `grad`, each operation would compile alone."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        compiled = jax.jit(function, static_argnames=static)
+
+        @functools.wraps(function)
+        def call(*arguments: Any) -> Any:
+            return (compiled if is_traced(arguments) else function)(*arguments)
+
+        return call
+
+    return decorate
 
 
 def unfused(true: Any, function: Callable[..., Any], *arguments: Any) -> Any:

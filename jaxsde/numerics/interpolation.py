@@ -1,29 +1,35 @@
 """Cubic interpolation between even points, and its transpose, which deposits mass on them."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxsde.numerics.arrays import namespace
+from jaxsde.numerics.compiling import jit_if_traced
 
 _POINTS = 4
 
 
-def interpolate(values: Any, places: Sequence[Any], periodic: Sequence[bool]) -> Any:
+@jit_if_traced("periodic")
+def interpolate(values: Any, places: Sequence[Any], periodic: tuple[bool, ...]) -> Any:
     """Over the last axes of `values`, at places that count in units of their index."""
     d, xp = len(places), namespace(values, *places)
-    indices, weights = [], xp.ones((), values.dtype)
+    indices, weights = [], []
     for axis, place in enumerate(places):
         index, weight = stencil(place, values.shape[axis - d], periodic[axis])
         shape = (*np.shape(place), *[1] * axis, index.shape[-1], *[1] * (d - axis - 1))
         indices.append(index.reshape(shape))
-        weights = weights * weight.reshape(shape)
-    return (xp.asarray(values)[(..., *indices)] * weights).sum(axis=tuple(range(-d, 0)))
+        weights.append(weight.reshape(shape))
+    return math.prod(weights, start=xp.asarray(values)[(..., *indices)]).sum(
+        axis=tuple(range(-d, 0))
+    )
 
 
-def deposit(shape: Sequence[int], places: Sequence[Any], periodic: Sequence[bool]) -> Any:
+@jit_if_traced("shape", "periodic")
+def deposit(shape: tuple[int, ...], places: Sequence[Any], periodic: tuple[bool, ...]) -> Any:
     """Masses with the first four moments of a unit mass at one place. Some are negative."""
     xp, factors = namespace(*places), []
     for n, place, wraps in zip(shape, places, periodic, strict=True):
