@@ -48,7 +48,7 @@ WORKLOADS = [
     Workload("double well, few cells", "wells", (200,)),
     Workload("double wells in 2-D", "wells", (256, 256), target=20),
     Workload("drift dominates", "drift", (2000,), start=(2.0, 0.05)),
-    Workload("Kramers oscillator", "oscillator", (256, 256)),
+    Workload("Kramers oscillator", "oscillator", (256, 256), start=(0.5, 0.2)),
     Workload("100 times", "wells", (2000,), n_times=100),
     Workload("100 times in 2-D", "wells", (256, 256), n_times=100),
     Workload("linear in 3-D", "cascade", (64, 64, 64), start=(-0.5, 0.4)),
@@ -68,8 +68,8 @@ def shrunk(work: Workload) -> Workload:
 
 
 def runners_of(work: Workload) -> dict[str, Callable[[], np.ndarray]]:
-    """SciPy is handed the finished generator, while jaxsde builds its own each time."""
-    grid = js.Grid(*[(-3, 3, n) for n in work.cells], boundary="reflecting")
+    """Both libraries start from a finished generator. The last runner builds its own as well."""
+    grid = js.Grid(*[(-3, 3, n) for n in work.cells])
     center, width = work.start
     p0 = np.exp(-np.sum((grid.centers - center) ** 2, axis=-1) / (2 * width**2))
     p0 /= grid.integrate(p0)
@@ -102,11 +102,16 @@ def runners_of(work: Workload) -> dict[str, Callable[[], np.ndarray]]:
         return np.sort(eigs(generator(), 3, sigma=0.01, return_eigenvectors=False).real)[::-1]
 
     own, peer = {
-        "evolve": (lambda: equation().evolve(p0, times), evolved),
-        "stationary": (lambda: equation().stationary(), stationary),
-        "eigenvalues": (lambda: equation().eigenvalues(3).real, eigenvalues),
+        "evolve": (lambda fp: fp.evolve(p0, times), evolved),
+        "stationary": (lambda fp: fp.stationary(), stationary),
+        "eigenvalues": (lambda fp: fp.eigenvalues(3).real, eigenvalues),
     }[work.task]
-    return {"jaxsde": own, "SciPy": peer}
+    built = functools.cache(equation)
+    return {
+        "SciPy": peer,
+        "jaxsde": lambda: own(built()),
+        "from the model": lambda: own(equation()),
+    }
 
 
 def measure(work: Workload, repeats: int) -> dict[str, Any]:
@@ -138,7 +143,7 @@ def table(rows: list[dict[str, Any]]) -> str:
             f"{row['first_call_seconds']:.2f} s",
         ]
 
-    header = ["Work", "Cells", "jaxsde", "SciPy", "Speed-up (target)", "Difference", "First call"]
+    header = ["Work", "Cells", *rows[0]["seconds"], "Speed-up (target)", "Error", "First call"]
     return markdown(header, [cells(row) for row in rows])
 
 

@@ -36,8 +36,9 @@ def coefficients_on(domain: Domain, field: Field, t: Any) -> Coefficients:
     """No side is evaluated, so a model may be singular there."""
     grid, d = domain.grid, domain.grid.ndim
     points = np.stack([domain.centers] * (1 + d), axis=1)
-    for axis, width in enumerate(grid.spacing):
-        points[axis, 1 + axis] += width / 2 * domain.link(grid.lattice.along(axis)).is_open
+    for axis, faces in enumerate(np.ix_(*(edges[1:] for edges in grid.edges))):
+        is_open = domain.link(grid.lattice.along(axis)).is_open
+        np.copyto(points[axis, 1 + axis], faces, where=is_open)
     f, d2 = field(points, t)
     if is_traced(f) or is_traced(d2):
         _require_distinct(domain)

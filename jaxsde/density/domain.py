@@ -13,7 +13,7 @@ from jaxsde.markov.lattice import Move, ahead
 from jaxsde.numerics.arrays import namespace
 
 _BISECTIONS = 12
-_NEAREST_EXIT = 0.05  # In cells. A nearer one would stiffen the equation and gain little.
+_NEAREST_EXIT = 0.02  # In cells. A nearer one would stiffen the equation and gain little.
 
 
 class Link(NamedTuple):

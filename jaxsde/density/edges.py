@@ -39,18 +39,21 @@ def strips(grid: Grid) -> np.ndarray:
     return rows
 
 
-def with_density_checked(result: Any, equation: Equation, densities: Any, mass: Any) -> Any:
-    grid = equation.grid
+def with_density_checked(result: Any, equation: Equation, seen: dict[Grid, Any], mass: Any) -> Any:
+    """`seen` has densities on the equation's grid, and perhaps on others of the same box."""
+    sides, grids = cutting_sides(equation.grid), list(seen)
 
-    def check(densities: np.ndarray, mass: np.ndarray, is_natural: np.ndarray) -> None:
+    def in_strips(grid: Grid, densities: np.ndarray) -> list[float]:
         marginals = [grid.marginal(densities, i) * width for i, width in enumerate(grid.spacing)]
-        sides = cutting_sides(grid)
-        shares = [(marginals[i] @ strip(grid.shape[i], side)).max() / mass for i, side in sides]
-        _warn(grid, shares, is_natural)
+        return [(marginals[i] @ strip(grid.shape[i], side)).max() for i, side in sides]
 
-    if not cutting_sides(grid):
+    def check(densities: list[np.ndarray], mass: np.ndarray, is_natural: np.ndarray) -> None:
+        shares = np.max(list(map(in_strips, grids, densities)), axis=0) / mass
+        _warn(equation.grid, shares, is_natural)
+
+    if not sides:
         return result
-    return checked(result, check, densities, mass, equation.jumps.is_natural)
+    return checked(result, check, list(seen.values()), mass, equation.jumps.is_natural)
 
 
 def with_paths_checked(result: Any, equation: Equation, in_strips: Any, total: Any) -> Any:

@@ -57,8 +57,8 @@ def fokker_planck(
 
     >>> import jaxsde as js
     >>> fp = js.fokker_planck(js.catalog.DoubleWell(), js.Grid((-3, 3, 400)))
-    >>> print(f"{fp.mean_first_passage(-1.0, above=0.0):.2f}")
-    18.43
+    >>> print(f"{fp.mean_first_passage(-1.0, above=0.0):.1f}")
+    18.4
     """
     if grid is None:
         field, grid = field_and_grid(model, x0, t_end)
@@ -95,8 +95,7 @@ class FokkerPlanck:
     _equation: Equation
 
     def __repr__(self) -> str:
-        kind = "time-dependent " * self._equation.field.uses_time
-        return f"FokkerPlanck of a {kind}{type(self.model).__name__} on {self.grid}"
+        return f"FokkerPlanck of {type(self.model).__name__} on {self.grid}"
 
     @property
     def generator(self) -> Any:

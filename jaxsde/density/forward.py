@@ -1,11 +1,13 @@
 """Results of the forward equation: densities, and the mass that survives."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 
 from jaxsde.density.edges import cutting_sides, with_density_checked
 from jaxsde.density.equation import Equation
+from jaxsde.density.grid import Grid
 from jaxsde.density.measures import Densities, Numbers
 from jaxsde.density.resolution import Resolver, Rows
 from jaxsde.density.start import Start
@@ -13,8 +15,7 @@ from jaxsde.density.transfer import without_negatives
 from jaxsde.markov.equilibrium import stationary_law
 from jaxsde.numerics.arrays import namespace
 
-_FEW_TIMES = 8
-_GLIMPSES = np.array([0.11, 0.33, 0.62])  # Shares of the span at which the edges are checked too.
+_GLIMPSES = np.linspace(0.11, 0.89, 7)  # Shares of the span.
 
 
 def stationary(resolve: Resolver, equation: Equation) -> Any:
@@ -24,43 +25,53 @@ def stationary(resolve: Resolver, equation: Equation) -> Any:
     measure = Densities(1.0, equation.jumps.is_natural)
     densities = resolve("the stationary density", equation, answer, measure, solves=True)
     density = without_negatives(densities[0], equation.grid)
-    return with_density_checked(density, equation, density, 1.0)
+    return with_density_checked(density, equation, {equation.grid: density}, 1.0)
 
 
 def evolve(
     resolve: Resolver, equation: Equation, start: Start, elapsed: Any, tolerance: float
 ) -> Any:
-    xp, n_wanted = namespace(elapsed), len(elapsed)
-    spans = _with_glimpses(equation, elapsed)
-
-    def answer(equation: Equation, rows: Rows) -> Any:
-        return equation.forward(start.on(equation.domain), spans[rows], tolerance)
-
-    is_exempt = start.is_unspread(equation, spans) | (xp.arange(len(spans)) >= n_wanted)
+    run = _Run(equation, start, elapsed, tolerance)
     measure = Densities(start.mass, equation.jumps.is_natural)
-    densities = resolve("the density", equation, answer, measure, is_exempt=is_exempt)
-    wanted = without_negatives(densities[:n_wanted], equation.grid)
-    return with_density_checked(wanted, equation, densities, start.mass)
+    is_exempt = start.is_unspread(equation, elapsed)
+    densities = resolve("the density", equation, run.densities, measure, is_exempt=is_exempt)
+    return run.with_edges_checked(without_negatives(densities, equation.grid), densities)
 
 
 def survival(
     resolve: Resolver, equation: Equation, start: Start, elapsed: Any, tolerance: float
 ) -> Any:
+    run = _Run(equation, start, elapsed, tolerance)
+    own = run.densities(equation, slice(None))
+
     def answer(each: Equation, rows: Rows) -> Any:
-        spans = elapsed[rows]
-        looked_at = _with_glimpses(each, spans) if each is equation else spans
-        densities = each.forward(start.on(each.domain), looked_at, tolerance)
-        shares = each.grid.integrate(densities)[: len(spans)] / start.mass
-        if each is equation:
-            return with_density_checked(shares, each, densities, start.mass)
-        return shares
+        densities = own if each is equation else run.densities(each, rows)
+        return each.grid.integrate(densities) / start.mass
 
     shares = resolve("the survival curve", equation, answer, Numbers(floor=0.1))
-    return namespace(shares).clip(shares, 0, 1)
+    return run.with_edges_checked(namespace(shares).clip(shares, 0, 1), own)
 
 
-def _with_glimpses(equation: Equation, elapsed: Any) -> Any:
-    """A density may strike a side and be back before the next wanted time."""
-    if len(elapsed) >= _FEW_TIMES or not cutting_sides(equation.grid):
-        return elapsed
-    return namespace(elapsed).concatenate([elapsed, elapsed.max() * _GLIMPSES])
+@dataclasses.dataclass
+class _Run:
+    """A density may strike a side and be back by the next wanted time, so this looks in between."""
+
+    equation: Equation
+    start: Start
+    elapsed: Any
+    tolerance: float
+    _glimpses: dict[Grid, Any] = dataclasses.field(default_factory=dict)
+
+    def densities(self, each: Equation, rows: Rows) -> Any:
+        spans, begun = self.elapsed[rows], self.start.on(each.domain)
+        is_cheap = each.grid.size < self.equation.grid.size
+        if not (is_cheap and len(spans) < len(_GLIMPSES) and cutting_sides(each.grid)):
+            return each.forward(begun, spans, self.tolerance)
+        more = namespace(spans).concatenate([spans, spans.max() * _GLIMPSES])
+        densities = each.forward(begun, more, self.tolerance)
+        self._glimpses[each.grid] = densities[len(spans) :]
+        return densities[: len(spans)]
+
+    def with_edges_checked(self, result: Any, densities: Any) -> Any:
+        seen = {self.equation.grid: densities, **self._glimpses}
+        return with_density_checked(result, self.equation, seen, self.start.mass)

@@ -75,12 +75,12 @@ class Grid:
 
     @property
     def edges(self) -> tuple[np.ndarray, ...]:
-        return tuple(np.linspace(low, high, cells + 1) for low, high, cells in self.ranges)
+        return tuple(_half_steps(*axis)[::2] for axis in self.ranges)
 
     @property
     def axes(self) -> tuple[np.ndarray, ...]:
         """The centers of the cells, one array for each axis."""
-        return tuple((edges[:-1] + edges[1:]) / 2 for edges in self.edges)
+        return tuple(_half_steps(*axis)[1::2] for axis in self.ranges)
 
     @property
     def points(self) -> np.ndarray:
@@ -154,6 +154,12 @@ class Grid:
             (low, high, max(2, math.ceil(cells * factor))) for low, high, cells in self.ranges
         ]
         return type(self)(*ranges, boundary=self.boundary)
+
+
+def _half_steps(low: float, high: float, cells: int) -> np.ndarray:
+    points = np.linspace(low, high, 2 * cells + 1)
+    # Exactly zero, so that a model that is singular there is seen to be.
+    return np.where(abs(points) < 1e-15 * (high - low), 0, points)
 
 
 def _read_axis(low: Any, high: Any, cells: Any) -> Axis:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxsde.density.grid import Grid
 from jaxsde.density.transfer import condensed, sampled, with_mass
 
+_NUMBERS_AT_ONCE = 2**16  # So that they stay in the cache.
 _SINGULAR_CELLS = 4
 _MOST_LOST = 0.06  # Sampling a Gaussian loses less if its standard deviation is a cell or more.
 
@@ -47,6 +48,11 @@ class Densities:
     is_natural: Any
 
     def gap(self, a: np.ndarray, a_grid: Grid, b: np.ndarray, b_grid: Grid) -> np.ndarray:
+        at_once = max(1, _NUMBERS_AT_ONCE // a_grid.size)
+        parts = [slice(i, i + at_once) for i in range(0, max(1, len(a)), at_once)]
+        return np.concatenate([self._gap(a[rows], a_grid, b[rows], b_grid) for rows in parts])
+
+    def _gap(self, a: np.ndarray, a_grid: Grid, b: np.ndarray, b_grid: Grid) -> np.ndarray:
         difference = (a if a_grid == b_grid else condensed(a, a_grid, b_grid)) - b
         # A density can be infinite at a natural side. Only its mass there can be compared.
         for axis, side in zip(*np.nonzero(self.is_natural), strict=True):

@@ -26,7 +26,7 @@ def eigenvalues(resolve: Resolver, equation: Equation, count: int) -> tuple[np.n
     if cutting_sides(source.grid):
         rates = source.rates
         slowest = slowest_modes(rates, 1)[1][0].real if rates.loss.any() else stationary_law(rates)
-        with_density_checked(None, source, slowest, source.grid.integrate(slowest))
+        with_density_checked(None, source, {source.grid: slowest}, source.grid.integrate(slowest))
     return found[source], source
 
 

@@ -33,9 +33,7 @@ def carried(density: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
 
 def with_mass(densities: Any, grid: Grid, mass: Any) -> Any:
     """Each scaled to its mass, unless it is zero."""
-    xp, total = namespace(densities), grid.integrate(densities)
-    scale = xp.maximum(mass, 0) / xp.where(total > 0, total, 1)
-    return densities * scale[(..., *[None] * grid.ndim)]
+    return densities * _scale(densities, grid, mass)
 
 
 @jit_if_traced("grid")
@@ -45,8 +43,14 @@ def without_negatives(densities: Any, grid: Grid) -> Any:
     Derivatives stay those of the values as they were.
     """
     fixed = without_gradient(densities)
-    clipped = with_mass(namespace(fixed).maximum(fixed, 0), grid, grid.integrate(fixed))
+    clipped = namespace(fixed).maximum(fixed, 0)
+    clipped *= _scale(clipped, grid, grid.integrate(fixed))
     return clipped + (densities - fixed) if is_traced(densities) else clipped
+
+
+def _scale(densities: Any, grid: Grid, mass: Any) -> Any:
+    xp, total = namespace(densities), grid.integrate(densities)
+    return (xp.maximum(mass, 0) / xp.where(total > 0, total, 1))[(..., *[None] * grid.ndim)]
 
 
 def _along_each_axis(values: np.ndarray, source: Grid, target: Grid, matrix_of: Any) -> np.ndarray:

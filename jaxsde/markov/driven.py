@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_batching import custom_vmap
 
 from jaxsde.markov.propagation import propagate
 from jaxsde.markov.rates import Rates, blend
@@ -84,7 +85,9 @@ class _Walk(NamedTuple):
 
         @jax.checkpoint
         def replay(v: Any, span: Any) -> tuple[Any, Any]:
-            v = lax.cond(span[1] > span[0], lambda: self._steps(v, *span)[0], lambda: v)
+            v = lax.cond(
+                _in_any_batch(span[1] > span[0]), lambda: self._steps(v, *span)[0], lambda: v
+            )
             return v, v
 
         _, states = lax.scan(replay, start, (ends[:-1], ends[1:]))
@@ -137,6 +140,15 @@ class _Walk(NamedTuple):
                 f"The coefficients change too fast to reach a tolerance of {self.tolerance:g} in "
                 f"{most:,} steps. Raise `tolerance`, or evolve over shorter spans with `t0`."
             )
+
+
+@custom_vmap
+def _in_any_batch(condition: Any) -> Any:
+    """Under `vmap`, a branch on a condition that differs within the batch is never skipped."""
+    return condition
+
+
+_in_any_batch.def_vmap(lambda size, is_batched, condition: (_in_any_batch(condition.any()), False))
 
 
 def _at_each(schedule: Schedule, times: Any) -> list[Rates]:

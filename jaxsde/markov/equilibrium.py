@@ -7,8 +7,8 @@ import numpy as np
 from jaxsde.markov.balance import birth_death_law, log_balanced
 from jaxsde.markov.elimination import Elimination, require_resolved_rates
 from jaxsde.markov.flow import Flow
-from jaxsde.markov.propagation import advance
 from jaxsde.markov.rates import Rates
+from jaxsde.markov.stages import Stepper
 from jaxsde.numerics.arrays import is_traced
 from jaxsde.numerics.host import differentiable_on_host
 
@@ -45,11 +45,12 @@ def _law(rates: Rates) -> np.ndarray:
 def _by_waiting(rates: Rates, starts: np.ndarray) -> np.ndarray | None:
     """In three dimensions it is far cheaper to let starts relax, unless they do so slowly."""
     flow = Flow(rates)
+    stepper = Stepper(flow, 1e-10)
     wait = np.array([max(rates.lattice.shape) ** 2 / (flow.fastest or 1)])
     law, gap = _normalized(starts[0]), _normalized(starts[1]) - _normalized(starts[0])
     for _ in range(4):
         before, wait = law, 3 * wait
-        law, gap = (advance(flow, v, wait, 1e-10)[0] for v in (law, gap))
+        law, gap = (stepper.advance(v, wait)[0] for v in (law, gap))
         if flow.norm(gap) < _SAME_LAW * 1e-4 and flow.norm(law - before) < _SAME_LAW**0.5:
             return _normalized(law)
     return None

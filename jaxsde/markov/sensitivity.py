@@ -10,7 +10,7 @@ from jaxsde.markov.elimination import require_resolved_rates
 from jaxsde.markov.flow import Flow
 from jaxsde.markov.rates import Rates
 from jaxsde.markov.series import Basis, Recurrence, blocks, take, terms
-from jaxsde.markov.stages import Stage, stages
+from jaxsde.markov.stages import Stage, Stepper
 
 _CHECKPOINT = 64  # Terms between those that reverse mode keeps.
 
@@ -81,7 +81,8 @@ class Sensitivity:
             return [], 0 * order[1:]
         require_resolved_rates(flow.fastest * distinct[-1])
         probe = np.random.default_rng(0).random(flow.size)
-        return [stage for stage, _ in stages(flow, probe, distinct[1:], self.tolerance)], order[1:]
+        stages = Stepper(flow, self.tolerance).stages(probe, distinct[1:])
+        return [stage for stage, _ in stages], order[1:]
 
     def _pull_stage(
         self, stage: Stage, v: np.ndarray, on_rows: np.ndarray, on_rates: Rates

@@ -98,15 +98,16 @@ class Rational:
         angle = np.linspace(0, np.pi, _MOST_RATIONAL_TERMS + 2)
         return np.exp(-np.outer(self.shift * times, np.tan(angle / 2) ** 2))
 
-    def erased(self, n_terms: int) -> np.ndarray:
-        """The coefficients of a filter that passes only modes far faster than the shift.
 
-        The series takes those as dead without any growth of its terms, even if they only oscillate.
-        """
-        n = n_terms - 1
-        weights = np.array([(-1) ** k * math.comb(2 * n, n + k) / 4**n for k in range(n_terms)])
-        weights[0] /= 2
-        return weights
+def erasing_filter(n_terms: int) -> np.ndarray:
+    """The coefficients of a `Rational` series that passes only modes far faster than its shift.
+
+    The exponential's takes those as dead even if they only oscillate, and its terms do not grow.
+    """
+    n = n_terms - 1
+    weights = np.array([(-1) ** k * math.comb(2 * n, n + k) / 4**n for k in range(n_terms)])
+    weights[0] /= 2
+    return weights
 
 
 def coefficients(basis: Basis, times: np.ndarray, least: float) -> np.ndarray:

@@ -1,7 +1,8 @@
 """The slowest modes of a generator.
 
-They are the largest modes of `exp(A t)`. The usual shift and invert would find those nearest to
-zero instead, and miss any that decay slowly while they oscillate fast.
+They are the largest modes of `exp(A t)`. The usual shift and invert finds those nearest to zero
+instead. It would miss any that decay slowly while they oscillate fast, so it serves only real
+spectra.
 """
 
 from collections.abc import Callable
@@ -10,11 +11,11 @@ import numpy as np
 
 from jaxsde.markov.elimination import LEAST_LOSS
 from jaxsde.markov.flow import Flow
-from jaxsde.markov.propagation import advance
 from jaxsde.markov.rates import Rates
+from jaxsde.markov.stages import Stepper
 
 _MOST_DENSE = 150
-_TOLERANCE = 1e-10
+_TOLERANCE, _GLANCE = 1e-10, 1e-2
 _SLOW = 1e-5  # Rates this far below the scale on which they were found have lost digits.
 
 
@@ -62,14 +63,19 @@ def _slow_subspace(flow: Flow, count: int) -> tuple[np.ndarray, float]:
     crossing = sum(abs(drift).mean() / n for drift, n in zip(flow.rates.drifts, shape, strict=True))
     wait = 1 / (2 * crossing + 20 * flow.fastest * count ** (2 / len(shape)) / max(shape) ** 2)
 
-    def largest(k: int, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    stepper, inverts = Stepper(flow, _TOLERANCE), len(shape) < 3 and flow.has_real_spectrum
+
+    def largest(
+        k: int, known: np.ndarray, tolerance: float = _TOLERANCE
+    ) -> tuple[np.ndarray, np.ndarray]:
         def waited(v: np.ndarray) -> np.ndarray:
-            (v,) = advance(flow, v - known.T @ (known @ v), np.array([wait]), _TOLERANCE)
+            v = v - known.T @ (known @ v)
+            v = flow.resolve(v, 1 / wait) if inverts else stepper.advance(v, np.array([wait]))[0]
             return v - known.T @ (known @ v)
 
         operator = LinearOperator((flow.size,) * 2, waited, dtype=float)
         start = waited(random.random(flow.size))
-        values, vectors = eigs(operator, k, v0=start, ncv=2 * k + 12, tol=_TOLERANCE)
+        values, vectors = eigs(operator, k, v0=start, ncv=2 * k + 12, tol=tolerance)
         return abs(values), _real_span(vectors.T)
 
     sizes, basis = largest(count, np.zeros((0, flow.size)))
@@ -77,11 +83,12 @@ def _slow_subspace(flow: Flow, count: int) -> tuple[np.ndarray, float]:
         wait /= 8
         sizes, basis = largest(count, np.zeros((0, flow.size)))
     # Arnoldi's method can miss copies of a repeated eigenvalue, so look among what is left.
-    while True:
+    while largest(1, basis, _GLANCE)[0][0] > (least := np.sort(sizes)[-count]) * (1 - 2 * _GLANCE):
         size, more = largest(1, basis)
-        if size[0] <= np.sort(sizes)[-count] * (1 + 1e-8):
-            return basis, 1 / wait
+        if size[0] <= least * (1 + 1e-8):
+            break
         sizes, basis = np.append(sizes, np.repeat(size, len(more))), np.concatenate([basis, more])
+    return basis, 1 / wait
 
 
 def _resolve_slowest(flow: Flow, values: np.ndarray, vectors: np.ndarray, scale: float) -> None:

@@ -5,14 +5,16 @@ far is tried again over less time. Polynomials serve until a factorization would
 """
 
 import dataclasses
+import functools
+import itertools
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from jaxsde.markov.flow import Flow
-from jaxsde.markov.series import Basis, Polynomial, Rational, coefficients
-from jaxsde.markov.summation import Sum, Summer
+from jaxsde.markov.series import Basis, Polynomial, Rational, coefficients, erasing_filter
+from jaxsde.markov.summation import COMPILED_TIMES, Sum, Summer
 
 _TIMES_PER_STAGE = 128
 _MOST_STAGES = 100_000
@@ -32,39 +34,64 @@ class Stage:
     n_wanted: int
 
 
-def stages(
-    flow: Flow, v: np.ndarray, times: np.ndarray, tolerance: float
-) -> Iterator[tuple[Stage, np.ndarray]]:
-    """Stages that reach each of the increasing positive times, with their results."""
-    summed, least = Summer(flow), max(tolerance * 1e-7, _ROUNDING)
-    limit = max(tolerance * 1e-3 / least, 30)
-    pace = _Pace(flow, summed.can_compile, limit)
-    for _ in range(_MOST_STAGES):
-        basis, step = pace.propose(times[0], times[:_TIMES_PER_STAGE][-1])
-        wanted = times[times <= step]
-        weights = coefficients(basis, np.union1d(wanted, step), least)
-        if isinstance(basis, Rational) and not flow.has_real_spectrum:
-            found = summed(basis, v, np.vstack([weights, basis.erased(weights.shape[1])]), limit)
-            erases = flow.norm(found.values[-1]) > tolerance * flow.norm(v) / 10
-            found = Sum(found.values[:-1], math.inf if erases else found.growth, found.n_terms)
-        else:
-            found = summed(basis, v, weights, limit)
-        if pace.accepts(basis, step, found, weights.shape[1]):
-            yield Stage(basis, weights, len(wanted)), found.values
-            v, times = found.values[-1], times[len(wanted) :] - step
-            if not len(times):
-                return
-    raise ValueError(
-        f"Reaching the last time takes more than {_MOST_STAGES:,} stages, since the density keeps "
-        "moving and hardly spreads. Ask for a shorter span."
-    )
+class Stepper:
+    """Advances vectors along one flow. What it learns about the steps serves its later calls."""
+
+    def __init__(self, flow: Flow, tolerance: float) -> None:
+        self.flow, self._tolerance = flow, tolerance
+        self._least = max(tolerance * 1e-7, _ROUNDING)
+        self._limit = max(tolerance * 1e-3 / self._least, 30)
+        self._summer = Summer(flow)
+
+    def advance(self, start: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """A row for each time."""
+        distinct, order = np.unique(times, return_inverse=True)
+        n_still = int(np.count_nonzero(distinct * self.flow.fastest == 0))
+        parts = [np.tile(start.ravel(), (n_still, 1))] if n_still else []
+        moving = self.stages(start.ravel(), distinct[n_still:])
+        parts += [values[: stage.n_wanted] for stage, values in moving if stage.n_wanted]
+        results = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        in_order = results if np.array_equal(distinct, times) else results[order]
+        return in_order.reshape(len(times), *start.shape)
+
+    def stages(self, v: np.ndarray, times: np.ndarray) -> Iterator[tuple[Stage, np.ndarray]]:
+        """Stages that reach each of the increasing positive times, with their results."""
+        elapsed, attempts = 0.0, itertools.count()
+        while len(times):
+            if next(attempts) == _MOST_STAGES:
+                raise ValueError(
+                    f"Reaching the last time takes more than {_MOST_STAGES:,} stages, since the "
+                    "density keeps moving and hardly spreads. Ask for a shorter span."
+                )
+            basis, step = self._pace.propose(elapsed, times)
+            wanted = times[times <= step]
+            weights = coefficients(basis, np.union1d(wanted, step), self._least)
+            found = self._sum(basis, v, weights)
+            if self._pace.accepts(basis, step, found, weights.shape[1]):
+                yield Stage(basis, weights, len(wanted)), found.values
+                v, times, elapsed = found.values[-1], times[len(wanted) :] - step, elapsed + step
+
+    @functools.cached_property
+    def _pace(self) -> "_Pace":
+        return _Pace(self.flow, self._summer.can_compile, self._limit)
+
+    def _sum(self, basis: Basis, v: np.ndarray, weights: np.ndarray) -> Sum:
+        # Traces in the far tails, where the drift is strong, would grow and fail the stage.
+        v = np.where(abs(v) < 100 * self._least * abs(v).mean(), 0, v)
+        if isinstance(basis, Polynomial) or self.flow.has_real_spectrum:
+            return self._summer(basis, v, weights, self._limit)
+        with_filter = np.vstack([weights, erasing_filter(weights.shape[1])])
+        values, growth, n_terms = self._summer(basis, v, with_filter, self._limit)
+        erases = self.flow.norm(values[-1]) > self._tolerance * self.flow.norm(v) / 10
+        return Sum(values[:-1], math.inf if erases else growth, n_terms)
 
 
 class _Pace:
     """Chooses each stage's basis and step from how the earlier ones went."""
 
     def __init__(self, flow: Flow, is_compiled: bool, limit: float) -> None:
-        self._flow, self._limit, self._elapsed = flow, limit, 0.0
+        self._flow, self._limit = flow, limit
+        self._n_times = COMPILED_TIMES if is_compiled else _TIMES_PER_STAGE
         sides = flow.rates.lattice.shape
         # A factorization and its solves cost about as much as this many polynomial terms.
         self._even_terms = (8_000 if is_compiled else 2_000) * (
@@ -75,15 +102,14 @@ class _Pace:
         self._reach: dict[type, float] = {Polynomial: math.inf, Rational: math.inf}
         self._boldness = dict.fromkeys(self._reach, _FIRST_BOLDNESS)
 
-    def propose(self, first: float, last: float) -> tuple[Basis, float]:
-        """For the next wanted time, and the last that one stage may cover."""
-        step = min(self._reach[Rational], 10 * first, last)
+    def propose(self, elapsed: float, times: np.ndarray) -> tuple[Basis, float]:
+        step = min(self._reach[Rational], 10 * times[0], times[:_TIMES_PER_STAGE][-1])
         if step > self._even_step and not self._flow.has_real_spectrum:
             # Only then have the fast modes that it would erase had time to die.
-            step = min(step, _MOST_GROWTH_OF_STEP * self._elapsed)
+            step = min(step, _MOST_GROWTH_OF_STEP * elapsed)
         if step > self._even_step:
             return Rational.for_step(self._flow, step), step
-        step = min(self._reach[Polynomial], self._longest, last)
+        step = min(self._reach[Polynomial], self._longest, times[: self._n_times][-1])
         has_failed = self._reach[Polynomial] < math.inf
         skew = min(1, _SKEW / math.sqrt(self._flow.fastest * step))
         return Polynomial(self._flow, skew * has_failed), step
@@ -100,5 +126,4 @@ class _Pace:
             self._even_step = min(self._longest, step * self._even_terms / n_terms)
         self._reach[kind] = max(self._reach[kind], grown)
         self._reach[Rational] += step
-        self._elapsed += step
         return True

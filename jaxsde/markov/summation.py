@@ -11,15 +11,17 @@ from jax import Array, lax
 
 from jaxsde.markov.flow import Flow
 from jaxsde.markov.series import Basis, Polynomial, blocks, first_terms
-from jaxsde.numerics.arrays import aligned_empty, matmul, padded_length
+from jaxsde.numerics.arrays import aligned_empty, padded_length
 from jaxsde.numerics.compiling import outermost_jit
 from jaxsde.numerics.host import inside_program
 from jaxsde.numerics.machine import default_device
 from jaxsde.numerics.precision import in_float64
 
-BLOCK = 16  # Terms between looks at their size.
-_TERMS_PER_CALL = 512
-_FEW_TIMES = 4  # Up to here, adding each term at once is faster than a matrix product.
+COMPILED_TIMES = 8  # More sums at once cost more than the further terms of shorter stages.
+
+_BLOCK = 16  # Terms between looks at their size.
+_TERMS_PER_CALL = 2048
+_LEAST_SHARED = 2**15  # States from which a step gains from more cores.
 _LEAST_COMPILED_WORK = 400_000
 _STATES_PER_OVERHEAD = 3_000  # The states for which a NumPy step takes as long as its calls do.
 
@@ -53,7 +55,7 @@ class Summer:
     def _in_numpy(self, basis: Basis, v: np.ndarray, weights: np.ndarray, limit: float) -> Sum:
         first = 2 * self._flow.norm(v)
         total, growth, done = np.zeros((len(weights), len(v))), 1.0, 0
-        for part, block in blocks(basis, weights, v, BLOCK):
+        for part, block in blocks(basis, weights, v, _BLOCK):
             total += part @ block
             growth, done = max(self._flow.norm(block[-1]) / first, growth), done + len(block)
             if not growth <= limit:
@@ -62,19 +64,18 @@ class Summer:
 
     def _compiled(self, basis: Polynomial, v: np.ndarray, weights: np.ndarray, limit: float) -> Sum:
         flow, (n_times, n_terms) = self._flow, weights.shape
-        rows = n_times if n_times <= 2 else padded_length(n_times, 4 if n_times <= 4 else 16)
-        recurrence = _Recurrence(
-            *self._bands, np.array([basis.gain, flow.fastest, basis.damping]), flow.backward
-        )
-        run = _program(default_device().platform == "cpu")
-        first = 2 * flow.norm(v)
-        state = [_padded(term, self._length) for term in first_terms(basis, v)]
-        state.append(_padded(np.zeros((0, 0)), rows, self._length))
-        growth, done = 1.0, 0
+        rows, first = 1 if n_times == 1 else COMPILED_TIMES, 2 * flow.norm(v)
+        scalars = np.array([basis.gain, flow.fastest, basis.damping])
+        recurrence = _Recurrence(*self._bands, scalars, flow.backward)
+        run = _program(default_device().platform == "cpu", flow.size >= _LEAST_SHARED)
+        even, odd = first_terms(basis, v)
+        total = _padded(weights[:, :2] @ np.stack([even, odd]), rows, self._length)
+        state = [_padded(even, self._length), _padded(odd, self._length), total]
+        growth, done = 1.0, 2
         while done < n_terms and growth <= limit:
             part = weights[:, done : done + _TERMS_PER_CALL]
-            sizes = np.array([part.shape[1], limit * first])
-            state, found = run(recurrence, state, _padded(part, rows, _TERMS_PER_CALL), sizes)
+            bounds = np.array([part.shape[1], limit * first])
+            state, found = run(recurrence, state, _padded(part, rows, _TERMS_PER_CALL), bounds)
             count, largest = np.asarray(found)
             growth, done = max(largest / first, growth), done + int(count)
         return Sum(np.asarray(state[2])[:n_times, : flow.size], growth, done)
@@ -121,39 +122,30 @@ class _Recurrence:
 
 
 @functools.cache
-def _program(on_cpu: bool) -> Any:
-    return outermost_jit(_continued, on_cpu=on_cpu, all_cores=True)
+def _program(on_cpu: bool, all_cores: bool) -> Any:
+    return outermost_jit(_continued, on_cpu=on_cpu, all_cores=all_cores)
 
 
-def _continued(recurrence: _Recurrence, state: Any, weights: Array, sizes: Array) -> Any:
-    """Add `sizes[0]` terms to a state of two terms and a sum, or stop at the norm `sizes[1]`."""
-    count, limit = sizes[0].astype(int), sizes[1]
-    is_buffered = len(weights) > _FEW_TIMES
+def _continued(recurrence: _Recurrence, state: Any, weights: Array, bounds: Array) -> Any:
+    """From the last two terms and the sums, add `bounds[0]` terms or stop at norm `bounds[1]`."""
+    count, limit = bounds[0].astype(int), bounds[1]
 
-    def pair(k: Array, carry: Any) -> Any:
-        window, even, odd, total, block = carry
-        if is_buffered:
-            block = lax.dynamic_update_index_in_dim(block, even, 2 * k % BLOCK, 0)
-            block = lax.dynamic_update_index_in_dim(block, odd, 2 * k % BLOCK + 1, 0)
-        else:
-            total += weights[:, 2 * k, None] * even + weights[:, 2 * k + 1, None] * odd
+    def add_pair(k: Array, carry: Any) -> Any:
+        window, even, odd, total = carry
         window, even = recurrence.step(window, even)
         window, odd = recurrence.step(window, odd)
-        return window, even, odd, total, block
+        total += weights[:, 2 * k, None] * even + weights[:, 2 * k + 1, None] * odd
+        return window, even, odd, total
 
     def add_block(loop: Any) -> Any:
         done, largest, carry = loop
-        end = jnp.minimum(done + BLOCK, count)
-        window, even, odd, total, block = lax.fori_loop(done // 2, end // 2, pair, carry)
-        if is_buffered:
-            total += matmul(lax.dynamic_slice_in_dim(weights, done, BLOCK, 1), block)
-        norm = abs(even).max() if recurrence.backward else abs(even).sum()
-        return end, jnp.maximum(largest, norm), (window, even, odd, total, block)
+        end = jnp.minimum(done + _BLOCK, count)
+        carry = lax.fori_loop(done // 2, end // 2, add_pair, carry)
+        norm = abs(carry[2]).max() if recurrence.backward else abs(carry[2]).sum()
+        return end, jnp.maximum(largest, norm), carry
 
-    even, odd, total = state
-    block = jnp.zeros((BLOCK * is_buffered, len(even)))
-    start = 0, 0.0, (jnp.pad(odd, recurrence.margin), even, odd, total, block)
-    done, largest, carry = lax.while_loop(
+    start = 0, 0.0, (jnp.pad(state[1], recurrence.margin), *state)
+    done, largest, (_, *state) = lax.while_loop(
         lambda loop: (loop[0] < count) & (loop[1] <= limit), add_block, start
     )
-    return list(carry[1:4]), jnp.stack([done, largest])
+    return state, jnp.stack([done, largest])

@@ -18,7 +18,7 @@ from jax import lax
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
-from jaxsde.numerics.arrays import is_traced, widened
+from jaxsde.numerics.arrays import is_traced
 from jaxsde.numerics.precision import traced_dtype
 
 Shape = tuple[int, ...]
@@ -31,7 +31,7 @@ inside_program = contextvars.ContextVar("inside_program", default=False)
 def on_host(function: Callable[..., np.ndarray], shape: Shape, *arguments: Any) -> Any:
     """`function(*arguments)`, which has the given shape. Derivatives treat it as a constant."""
     if not is_traced(arguments):
-        return function(*widened(arguments))
+        return function(*_in_float64(arguments))
     leaves, structure = jax.tree.flatten(lax.stop_gradient(_in_traced_dtype(arguments)))
     routine = _Routine(lambda flat: [function(*jax.tree.unflatten(structure, flat))], (shape,))
     return _call.bind(*leaves, routine=routine)[0]
@@ -62,7 +62,7 @@ def differentiable_on_host(
     the cotangents of the arguments.
     """
     if not is_traced(arguments):
-        return function(*widened(arguments))
+        return function(*_in_float64(arguments))
     leaves, structure = jax.tree.flatten(_in_traced_dtype(arguments))
     n, build = len(leaves), partial(jax.tree.unflatten, structure)
     linear = _Routine(
@@ -93,7 +93,7 @@ class _Routine:
     n_fixed: int = 0
 
     def __call__(self, arguments: Sequence[Any], dtype: Any) -> list[np.ndarray]:
-        results = self.function(widened(list(arguments)))
+        results = self.function(_in_float64(list(arguments)))
         with np.errstate(over="ignore"):
             return [np.asarray(result, dtype) for result in results]
 
@@ -109,6 +109,10 @@ class _Routine:
             shapes=tuple((size, *shape) for shape in self.shapes),
             transpose=self.transpose and loop(self.transpose),
         )
+
+
+def _in_float64(tree: Any) -> Any:
+    return jax.tree.map(partial(np.asarray, dtype=np.float64), tree)
 
 
 def _in_traced_dtype(tree: Any) -> Any:
