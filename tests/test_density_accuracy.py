@@ -225,23 +225,49 @@ def test_coefficients_that_change_in_time():
     assert fp.expectation(lambda x: x, 0.5, 2.0, t0=1.0) == pytest.approx(mean, abs=2e-3)
 
 
-@pytest.mark.parametrize("tolerance", [1e-4, pytest.param(1e-7, marks=pytest.mark.long)])
-def test_driven_steps_meet_their_tolerance(tolerance):
-    def force(t):
-        return 3 * np.sin(9 * t) * np.exp(-t)
-
-    ranges = (-4, 4, 30)
+@pytest.mark.parametrize(
+    ("tolerance", "others"),
+    [(1e-6, []), (1e-4, [(0, 1, 2)]), pytest.param(1e-7, [(0, 1, 2)], marks=pytest.mark.long)],
+    ids=["implicit", "exponential", "exponential and tight"],
+)
+def test_driven_steps_meet_their_tolerance(tolerance, others):
     model = js.SDE(lambda x, t: 3 * jnp.sin(9 * t) * jnp.exp(-t) - 8 * x, 3.0)
-    fp = unchecked(model, ranges, tolerance=tolerance)
-    start, h, faces = gaussian(fp.grid, 1.0, 0.2), 8 / 30, fp.grid.edges[0][1:-1]
+    fp = unchecked(model, (-4, 4, 30), *others, tolerance=tolerance)
+    line, h = js.Grid((-4, 4, 30)), 8 / 30
 
     def change(t, p):
-        w = (force(t) - 8 * faces) * h / 4.5
+        w = (3 * np.sin(9 * t) * np.exp(-t) - 8 * line.edges[0][1:-1]) * h / 4.5
         flux = 4.5 / h**2 * (p[:-1] / exprel(-w) - p[1:] / exprel(w))
         return -np.diff(flux, prepend=0, append=0)
 
-    exact = solve_ivp(change, (0, 2), start, "DOP853", [0.7, 2], rtol=1e-11, atol=1e-13).y.T
-    assert distance(fp.grid, fp.evolve(start, [0.7, 2]), exact).max() < tolerance
+    start = gaussian(fp.grid, 1.0, 0.2)
+    first, found = (fp.grid.marginal(each, 0) for each in (start, fp.evolve(start, [0.7, 2])))
+    exact = solve_ivp(change, (0, 2), first, "DOP853", [0.7, 2], rtol=1e-11, atol=1e-13).y.T
+    assert distance(line, found, exact).max() < tolerance
+
+
+@pytest.mark.parametrize("d", [1, pytest.param(2, marks=pytest.mark.long)])
+def test_stiff_driving(d):
+    model = js.SDE(lambda x, t: 1e6 * (jnp.sin(t) - x), 700.0)
+    fp = js.fokker_planck(model, js.Grid(*[(-3, 4, 50)] * d))
+    start, exact = (gaussian(fp.grid, mean, 0.245) for mean in (0, np.sin(1 - 1e-6)))
+    assert distance(fp.grid, fp.evolve(start, 1.0), exact) < 1e-6
+
+
+@pytest.mark.parametrize("d", [1, pytest.param(2, marks=pytest.mark.long)])
+def test_a_short_pulse_is_not_stepped_over(d):
+    model = js.SDE(lambda x, t: jnp.where(abs(t - 3.36) < 0.01, 5.0, 0.0), 0.3)
+    fp = js.fokker_planck(model, js.Grid(*[(-5, 5, 100)] * d), tolerance=1e-4)
+    mean, _ = mean_and_covariance(fp.grid, fp.evolve(gaussian(fp.grid, 0, 0.3), 10.0))
+    np.testing.assert_allclose(mean, 0.1, atol=1e-3)
+
+
+@pytest.mark.long
+def test_times_that_are_whole_periods_apart():
+    model = js.SDE(lambda x, t: jnp.cos(2 * np.pi * t) - x / 10, 0.3)
+    fp = unchecked(model, (-4, 4, 40), (-4, 4, 4), tolerance=1e-3)
+    densities = fp.evolve(gaussian(fp.grid, 0, 0.5), np.arange(25) * 4.0)
+    assert abs(mean_and_covariance(fp.grid, densities[-1])[0][0]) < 0.01  # Unless it is aliased.
 
 
 def test_samples():

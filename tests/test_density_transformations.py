@@ -64,7 +64,7 @@ MAIN = {
 FURTHER = {
     "long times": lambda s: spread(well(s).evolve(-1.0, [30, 1e6])),
     "start and time": lambda s: spread(well(0.5).evolve(s * BUMP, 2 * s)),
-    "point": lambda s: spread(well(0.5).evolve(s + 0.01, 1.0)),
+    "point": lambda s: spread(well(0.5).evolve(s + 0.005, 1.0)),
     "passage from a point": lambda s: well(0.5).mean_first_passage(
         0.01 - s, region=lambda x: x > 0.3
     ),

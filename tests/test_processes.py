@@ -125,6 +125,18 @@ def test_the_exercises_run(name, expected, tmp_path):
 
 
 @pytest.mark.long
+def test_ensemble_density_and_closed_form_agree(tmp_path):
+    output = python("examples/three_ways.py", "--plot", tmp_path / "law.png")
+    rows = re.findall(r"E\[X\^\d\](.*)", output)
+    assert len(rows) == 2
+    for ensemble, stderr, density, exact in (map(float, row.split()) for row in rows):
+        assert abs(ensemble - exact) < 4.5 * stderr
+        assert abs(density - exact) < 1e-4
+    assert float(re.search(r"closed form: (\S+)", output)[1]) < 2e-4
+    assert (tmp_path / "law.png").exists()
+
+
+@pytest.mark.long
 def test_the_neural_example_recovers_the_drift(tmp_path):
     output = python("examples/neural_drift.py", "--plot", tmp_path / "drift.png")
     assert "Converged: True" in output

@@ -8,14 +8,12 @@ from jaxsde.density.edges import cutting_sides, strips, with_paths_checked
 from jaxsde.density.equation import Equation
 from jaxsde.density.field import Field
 from jaxsde.density.measures import Numbers
-from jaxsde.density.resolution import Resolver, Rows
+from jaxsde.density.resolution import Question, Resolver, Rows
 from jaxsde.density.targets import Targets
 from jaxsde.markov.passage import gathered
 from jaxsde.numerics.arrays import namespace
 from jaxsde.numerics.host import checked
 from jaxsde.numerics.interpolation import interpolate
-
-_EDGE_TOLERANCE = 1e-5
 
 
 def mean_first_passage(resolve: Resolver, equation: Equation, starts: Any) -> Any:
@@ -23,7 +21,7 @@ def mean_first_passage(resolve: Resolver, equation: Equation, starts: Any) -> An
         times = _gathered_from(each, each.domain.is_live * 1.0, starts, each is equation)
         return namespace(times).where(each.domain.holds(starts), times, 0)[None]
 
-    (times,) = resolve("the passage time", equation, answer, Numbers(), solves=True)
+    (times,) = resolve(equation, Question("the passage time", answer, Numbers(), solves=True))
     return namespace(times).maximum(times, 0)
 
 
@@ -34,7 +32,7 @@ def committor(resolve: Resolver, equation: Equation, targets: Targets, starts: A
         is_reached = targets.is_reached(namespace(starts).moveaxis(starts, -1, 0))
         return xp.where(each.domain.holds(starts), chance, is_reached)[None]
 
-    (chances,) = resolve("the committor", equation, answer, Numbers(), solves=True)
+    (chances,) = resolve(equation, Question("the committor", answer, Numbers(), solves=True))
     return namespace(chances).clip(chances, 0, 1)
 
 
@@ -44,22 +42,21 @@ def expectation(
     function: Field,
     starts: Any,
     elapsed: Any,
-    tolerance: float,
 ) -> Any:
     def values_on(each: Equation) -> Any:
         values = function(each.domain.centers)
         return checked(values, _require_finite, values)
 
     def answer(each: Equation, rows: Rows) -> Any:
-        return _at(each, each.backward(values_on(each), elapsed[rows], tolerance), starts)
+        return _at(each, each.backward(values_on(each), elapsed[rows]), starts)
 
     # A mean near zero is a difference of large parts, and no more accurate than those are.
     floor = 1e-3 * abs(values_on(equation)).mean()
-    means = resolve("the expectation", equation, answer, Numbers(floor))
+    means = resolve(equation, Question("the expectation", answer, Numbers(floor), elapsed=elapsed))
     if not cutting_sides(equation.grid):
         return means
     coarse, last = equation.companion, elapsed.max()[None]
-    chances = [coarse.backward(each, last, _EDGE_TOLERANCE)[0] for each in strips(coarse.grid)]
+    chances = [coarse.backward(each, last)[0] for each in strips(coarse.grid)]
     at_edges = _at(coarse, namespace(*chances).stack(chances), starts)
     return with_paths_checked(means, equation, at_edges, np.ones(starts.shape[:-1]))
 

@@ -8,6 +8,7 @@ import jax
 
 from jaxsde.density.coefficients import coefficients_on
 from jaxsde.density.domain import Domain
+from jaxsde.density.events import events
 from jaxsde.density.field import Field
 from jaxsde.density.grid import Grid
 from jaxsde.density.scheme import Jumps, discretize
@@ -16,7 +17,7 @@ from jaxsde.markov.lattice import behind
 from jaxsde.markov.propagation import propagate
 from jaxsde.markov.rates import Rates
 from jaxsde.numerics.arrays import namespace, without_gradient
-from jaxsde.numerics.machine import host, require_memory
+from jaxsde.numerics.machine import require_memory
 
 _NUMBERS_PER_CELL = {1: 60, 2: 90, 3: 130}  # At the peak of building and propagating.
 _COPIES_OF_RESULTS = 4
@@ -25,8 +26,11 @@ _LEAST_HALVED = 12
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Equation:
+    """`tolerance` is that of stepping in time."""
+
     field: Field
     domain: Domain
+    tolerance: float
     t0: float = 0.0
 
     def __post_init__(self) -> None:
@@ -45,10 +49,11 @@ class Equation:
         return self.jumps.rates
 
     @functools.cached_property
-    def companion(self) -> Self:
+    def companion(self) -> "Equation":
         """The same on the grid against which this one's results are checked."""
-        fixed = dataclasses.replace(self, field=without_gradient(self.field))
-        return fixed.resized(0.5 if min(self.grid.shape) >= _LEAST_HALVED else 2)
+        tolerance = max(self.tolerance, min(100 * self.tolerance, 1e-4))
+        rough = Equation(without_gradient(self.field), self.domain, tolerance, self.t0)
+        return rough.resized(0.5 if min(self.grid.shape) >= _LEAST_HALVED else 2)
 
     def resized(self, factor: float) -> Self:
         return self.on(Domain(self.grid.resized(factor), self.domain.regions))
@@ -59,24 +64,28 @@ class Equation:
     def starting_at(self, t0: float) -> Self:
         return dataclasses.replace(self, t0=t0) if self.field.uses_time else self
 
-    def forward(self, density: Any, elapsed: Any, tolerance: float) -> Any:
+    def forward(self, density: Any, elapsed: Any) -> Any:
         """The density after each span of time."""
         self._require_memory(len(elapsed))
         if not self.field.uses_time:
-            return propagate(self.rates, density, elapsed, tolerance)
-        return propagate_driven(self._schedule(self.t0, 1), density, elapsed, tolerance)
+            return propagate(self.rates, density, elapsed, self.tolerance)
+        stops = events(self.field, self.grid, self.t0, elapsed.max())
+        return propagate_driven(self._schedule(self.t0, 1), stops, density, elapsed, self.tolerance)
 
-    def backward(self, values: Any, elapsed: Any, tolerance: float) -> Any:
+    def backward(self, values: Any, elapsed: Any) -> Any:
         """The mean of the values after each span of time, for a start in each cell."""
         self._require_memory(len(elapsed))
         if not self.field.uses_time:
-            return propagate(self.rates, values, elapsed, tolerance, backward=True)
-        rows = [
-            propagate_driven(
-                self._schedule(self.t0 + span, -1), values, span[None], tolerance, backward=True
+            return propagate(self.rates, values, elapsed, self.tolerance, backward=True)
+        stops = events(self.field, self.grid, self.t0, elapsed.max())
+
+        def back_from(span: Any) -> Any:
+            schedule = self._schedule(self.t0 + span, -1)
+            return propagate_driven(
+                schedule, span - stops, values, span[None], self.tolerance, backward=True
             )
-            for span in elapsed
-        ]
+
+        rows = list(map(back_from, elapsed))
         return namespace(*rows).concatenate(rows)
 
     def current(self, density: Any) -> list[Any]:
@@ -100,7 +109,7 @@ class Equation:
         subject = f"A grid of {' × '.join(f'{n:,}' for n in self.grid.shape)} cells"
         subject += f" at {n_times:,} times" * (n_times > 1)
         advice = "Use fewer cells" + " or times" * (n_times > 1) + "."
-        require_memory(8 * numbers * self.grid.size, host(), subject, advice)
+        require_memory(8 * numbers * self.grid.size, subject, advice)
 
 
 def _jumps(field: Field, domain: Domain, t: Any) -> Jumps:

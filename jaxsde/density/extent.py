@@ -51,7 +51,7 @@ def field_and_grid(model: SDE, x0: Any, t_end: Any) -> tuple[Field, Grid]:
         if t_end is None:  # Unlike the stationary law, this keeps wells that the pilot cuts off.
             return Elimination(equation.rates).solve(np.full(equation.grid.shape, 1e-100))[None]
         times = positive_number("t_end", t_end) * np.linspace(0, 1, 9)[1:] ** 1.5
-        return equation.forward(Start(equation.grid, x0).on(equation.domain), times, 1e-4)
+        return equation.forward(Start(equation.grid, x0).on(equation.domain), times)
 
     margin = np.maximum(np.ptp(anchors, axis=1) / 2, 1)[:, None] * [-1, 1]
     box, spread = _fitted_box(field, density, anchors + margin, limits, kept, t_end is None)
@@ -148,7 +148,7 @@ def _fitted_box(
     for _ in range(_MOST_PILOTS):
         box = np.clip(box, limits[:, :1], limits[:, 1:])
         grid = Grid(*[(low, high, n) for low, high in box])
-        densities = np.maximum(density(Equation(field, Domain(grid))), 0)
+        densities = np.maximum(density(Equation(field, Domain(grid), tolerance=1e-4)), 0)
         densities /= densities.max(axis=tuple(range(1, densities.ndim)), keepdims=True)
         fitted, spread = np.empty_like(box), np.empty(len(box))
         is_cut = np.zeros(box.shape, bool)

@@ -107,7 +107,10 @@ class Field:
         return depends_on_argument(self.function.program.jaxpr, 1)
 
     def __call__(self, points: np.ndarray, t: Any = 0.0) -> Any:
-        """At points with their components first, which the results have first as well."""
+        """At points with their components first, which the results have first as well.
+
+        There is one time for all, or a flat array with one for each.
+        """
         flat = points.reshape(len(points), -1)
         if is_traced((self, points, t)):
             values = self._under_transformation(flat, t)
@@ -125,12 +128,13 @@ class Field:
         d, n = points.shape
         padded = aligned_empty((d, padded_length(n, _LEAST_POINTS)), float)
         padded[:, :n], padded[:, n:] = points, points[:, :1]
-        values = _program(default_device().platform == "cpu")(self.function, padded, np.float64(t))
+        times = np.resize(t, padded.shape[1]) if np.ndim(t) else np.float64(t)
+        values = _program(default_device().platform == "cpu")(self.function, padded, times)
         return jax.tree.map(lambda each: np.asarray(each)[..., :n], values)
 
 
 def _at_points(function: Traced, points: Array, t: Array) -> Any:
-    return jax.vmap(function, in_axes=(1, None), out_axes=-1)(points, t)
+    return jax.vmap(function, in_axes=(1, 0 if t.ndim else None), out_axes=-1)(points, t)
 
 
 @functools.partial(jax.jit, static_argnames="rules")

@@ -1,7 +1,6 @@
 """The entry point, and the object whose methods give all results."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +22,7 @@ from jaxsde.numerics.arguments import finite_number, positive_number, real_array
 from jaxsde.numerics.arrays import is_traced, namespace
 from jaxsde.numerics.host import checked
 from jaxsde.numerics.keys import key_words
-from jaxsde.numerics.machine import host, require_memory
+from jaxsde.numerics.machine import require_memory
 from jaxsde.numerics.precision import standard_promotion
 
 if TYPE_CHECKING:
@@ -74,7 +73,7 @@ def fokker_planck(
         raise ValueError(f"tolerance must lie between 1e-12 and 0.01, not {tolerance}.")
     if grid_tolerance is not None:
         grid_tolerance = positive_number("grid_tolerance", grid_tolerance)
-    equation = Equation(field, Domain(grid))
+    equation = Equation(field, Domain(grid), float(tolerance))
     if not field.uses_time:
         _ = equation.jumps  # So that a model that fails on this grid fails here.
     return FokkerPlanck(model, grid, float(tolerance), grid_tolerance, equation)
@@ -112,7 +111,7 @@ class FokkerPlanck:
         """The density at each of the times, from a density or a state at `t0`."""
         elapsed, shaped = self._elapsed(times, t0)
         begun = Start.read(start, self.grid)
-        return shaped(forward.evolve(self._resolve, self._from(t0), begun, elapsed, self.tolerance))
+        return shaped(forward.evolve(self._resolve, self._from(t0), begun, elapsed))
 
     @standard_promotion()
     def transition_density(
@@ -147,11 +146,7 @@ class FokkerPlanck:
         """The mean of `function(X(t))` for each time and start. Absorbed paths count as zero."""
         elapsed, shaped = self._elapsed(times, t0)
         field, starts = Field.of_function("function", function, self.grid.ndim), self._starts(x0)
-        return shaped(
-            backward.expectation(
-                self._resolve, self._from(t0), field, starts, elapsed, self.tolerance
-            )
-        )
+        return shaped(backward.expectation(self._resolve, self._from(t0), field, starts, elapsed))
 
     @standard_promotion()
     def mean_first_passage(
@@ -189,7 +184,7 @@ class FokkerPlanck:
         elapsed, shaped = self._elapsed(times, t0)
         targets = Targets.read(self.grid, below, above, axis, region=region)
         equation, begun = targets.absorbing(self._from(t0)), Start.read(start, self.grid)
-        return shaped(forward.survival(self._resolve, equation, begun, elapsed, self.tolerance))
+        return shaped(forward.survival(self._resolve, equation, begun, elapsed))
 
     @standard_promotion()
     def committor(
@@ -226,7 +221,7 @@ class FokkerPlanck:
         n, words, grid = whole_number("n", n, 1), key_words(key), self.grid
         given = self.stationary() if density is None else read_density(density, grid)
         _require_concrete("sample", given, words)
-        require_memory(8 * n * (2 + 3 * grid.ndim), host(), f"A sample of {n:,}", "Draw fewer.")
+        require_memory(8 * n * (2 + 3 * grid.ndim), f"A sample of {n:,}", "Draw fewer.")
         random, weights = np.random.default_rng(np.asarray(words)), np.maximum(given, 0).ravel()
         cells = random.choice(grid.size, n, p=weights / weights.sum())
         within = (random.random((n, grid.ndim)) - 0.5) * grid.spacing
@@ -245,9 +240,9 @@ class FokkerPlanck:
             self.grid, self.stationary() if density is None else density, ensemble, ax
         )
 
-    @functools.cached_property
+    @property
     def _resolve(self) -> Resolver:
-        return Resolver(self.grid, self.grid_tolerance)
+        return Resolver(self.grid, self.grid_tolerance or np.inf)
 
     def _from(self, t: Any, name: str = "t0") -> Equation:
         return self._equation.starting_at(finite_number(name, t))

@@ -9,7 +9,7 @@ from jaxsde.density.edges import cutting_sides, with_density_checked
 from jaxsde.density.equation import Equation
 from jaxsde.density.grid import Grid
 from jaxsde.density.measures import Densities, Numbers
-from jaxsde.density.resolution import Resolver, Rows
+from jaxsde.density.resolution import Question, Resolver, Rows
 from jaxsde.density.start import Start
 from jaxsde.density.transfer import without_negatives
 from jaxsde.markov.equilibrium import stationary_law
@@ -23,32 +23,30 @@ def stationary(resolve: Resolver, equation: Equation) -> Any:
         return stationary_law(equation.rates)[None] / equation.grid.cell_volume
 
     measure = Densities(1.0, equation.jumps.is_natural)
-    densities = resolve("the stationary density", equation, answer, measure, solves=True)
+    densities = resolve(equation, Question("the stationary density", answer, measure, solves=True))
     density = without_negatives(densities[0], equation.grid)
     return with_density_checked(density, equation, {equation.grid: density}, 1.0)
 
 
-def evolve(
-    resolve: Resolver, equation: Equation, start: Start, elapsed: Any, tolerance: float
-) -> Any:
-    run = _Run(equation, start, elapsed, tolerance)
+def evolve(resolve: Resolver, equation: Equation, start: Start, elapsed: Any) -> Any:
+    run = _Run(equation, start, elapsed)
     measure = Densities(start.mass, equation.jumps.is_natural)
-    is_exempt = start.is_unspread(equation, elapsed)
-    densities = resolve("the density", equation, run.densities, measure, is_exempt=is_exempt)
+    rows = {"is_exempt": start.is_unspread(equation, elapsed), "elapsed": elapsed}
+    densities = resolve(equation, Question("the density", run.densities, measure, **rows))
     return run.with_edges_checked(without_negatives(densities, equation.grid), densities)
 
 
-def survival(
-    resolve: Resolver, equation: Equation, start: Start, elapsed: Any, tolerance: float
-) -> Any:
-    run = _Run(equation, start, elapsed, tolerance)
+def survival(resolve: Resolver, equation: Equation, start: Start, elapsed: Any) -> Any:
+    run = _Run(equation, start, elapsed)
     own = run.densities(equation, slice(None))
 
     def answer(each: Equation, rows: Rows) -> Any:
         densities = own if each is equation else run.densities(each, rows)
         return each.grid.integrate(densities) / start.mass
 
-    shares = resolve("the survival curve", equation, answer, Numbers(floor=0.1))
+    shares = resolve(
+        equation, Question("the survival", answer, Numbers(floor=0.1), elapsed=elapsed)
+    )
     return run.with_edges_checked(namespace(shares).clip(shares, 0, 1), own)
 
 
@@ -59,16 +57,15 @@ class _Run:
     equation: Equation
     start: Start
     elapsed: Any
-    tolerance: float
     _glimpses: dict[Grid, Any] = dataclasses.field(default_factory=dict)
 
     def densities(self, each: Equation, rows: Rows) -> Any:
         spans, begun = self.elapsed[rows], self.start.on(each.domain)
         is_cheap = each.grid.size < self.equation.grid.size
         if not (is_cheap and len(spans) < len(_GLIMPSES) and cutting_sides(each.grid)):
-            return each.forward(begun, spans, self.tolerance)
+            return each.forward(begun, spans)
         more = namespace(spans).concatenate([spans, spans.max() * _GLIMPSES])
-        densities = each.forward(begun, more, self.tolerance)
+        densities = each.forward(begun, more)
         self._glimpses[each.grid] = densities[len(spans) :]
         return densities[: len(spans)]
 

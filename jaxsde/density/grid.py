@@ -58,6 +58,10 @@ class Grid:
         return tuple(cells for _, _, cells in self.ranges)
 
     @property
+    def box(self) -> tuple[tuple[float, float], ...]:
+        return tuple((low, high) for low, high, _ in self.ranges)
+
+    @property
     def ndim(self) -> int:
         return len(self.ranges)
 

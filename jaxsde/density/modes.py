@@ -5,7 +5,7 @@ import numpy as np
 from jaxsde.density.edges import cutting_sides, with_density_checked
 from jaxsde.density.equation import Equation
 from jaxsde.density.measures import Numbers
-from jaxsde.density.resolution import Resolver, Rows
+from jaxsde.density.resolution import Question, Resolver, Rows
 from jaxsde.density.transfer import sampled
 from jaxsde.markov.equilibrium import stationary_law
 from jaxsde.markov.spectrum import slowest_modes, slowest_rates
@@ -21,7 +21,9 @@ def eigenvalues(resolve: Resolver, equation: Equation, count: int) -> tuple[np.n
         # Only real parts are compared, since modes that share one come in any order.
         return np.resize(found[each].real, count)[None]
 
-    (decays,) = resolve("the eigenvalues", equation, answer, Numbers(each_alone=True), solves=True)
+    (decays,) = resolve(
+        equation, Question("the eigenvalues", answer, Numbers(each_alone=True), solves=True)
+    )
     source = next(each for each in found if np.array_equal(found[each].real, decays))
     if cutting_sides(source.grid):
         rates = source.rates

@@ -54,7 +54,7 @@ def _histogram(grid: Grid, ensemble: Any, n_axes: int) -> tuple[list[np.ndarray]
     states = grid.read_states("The ensemble", getattr(ensemble, "final", ensemble), within=False)
     states = states.reshape(-1, grid.ndim)[:, :n_axes]
     n_bins = int(np.clip(3 * len(states) ** (1 / (2 + n_axes)), 10, 100))
-    box = [(low, high) for low, high, _ in grid.ranges[:n_axes]]
+    box = grid.box[:n_axes]
     for axis, (low, high) in enumerate(box):
         if grid.lattice.periodic[axis]:
             states = np.where(

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NoReturn, Protocol
 
+import jax
 import numpy as np
 
 from jaxsde.density.equation import Equation
@@ -47,100 +48,102 @@ class Measure(Protocol):
         """
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Question:
+    """A result as a function of the equation, with rows that are checked one by one.
+
+    Attributes:
+        subject: Its name in messages.
+        solves: Whether it takes a linear solve, which limits the refinement in three dimensions.
+        is_exempt: The rows that need no check.
+        elapsed: The span of time in each row, if there is one.
+    """
+
+    subject: str = dataclasses.field(metadata={"static": True})
+    answer: Answer = dataclasses.field(metadata={"static": True})
+    measure: Measure
+    solves: bool = dataclasses.field(default=False, metadata={"static": True})
+    is_exempt: Any = False
+    elapsed: Any = None
+
+
 @dataclasses.dataclass(frozen=True)
 class Resolver:
     """`grid` is the user's, of which an equation may cover a part."""
 
     grid: Grid
-    tolerance: float | None
+    tolerance: float
 
-    def __call__(
-        self,
-        subject: str,
-        equation: Equation,
-        answer: Answer,
-        measure: Measure,
-        *,
-        is_exempt: Any = False,
-        solves: bool = False,
-    ) -> Any:
-        """`solves` tells that the answer takes a linear solve, which limits the refinement."""
-        own = answer(equation, slice(None))
-        if self.tolerance is None:
+    def __call__(self, equation: Equation, question: Question) -> Any:
+        own = question.answer(equation, slice(None))
+        if self.tolerance == math.inf:
             return own
-        other = answer(equation.companion, slice(None))
-        grids = equation.grid, equation.companion.grid
+        other = question.answer(equation.companion, slice(None))
 
-        def errors(order: float, own: Any, other: Any, measure: Measure, is_exempt: Any) -> Any:
-            if grids[0].size > grids[1].size:
-                found = measure.gap(own, grids[0], other, grids[1]) / (2**order - 1)
+        def errors(order: float, question: Question, own: Any, other: Any) -> np.ndarray:
+            results = (own, equation.grid), (other, equation.companion.grid)
+            if equation.grid.size > equation.companion.grid.size:
+                found = _error(question.measure, *results, 2**order - 1)
             else:
-                found = measure.gap(other, grids[1], own, grids[0]) / (1 - 2**-order)
-            return np.where(is_exempt, 0, np.nan_to_num(found, nan=np.inf))
+                found = _error(question.measure, *results[::-1], 1 - 2**-order)
+            return np.where(question.is_exempt, 0, found)
 
-        def require_fine(*evidence: Any) -> None:
+        def require_fine(question: Question, own: np.ndarray, other: np.ndarray) -> None:
             # A false alarm cannot be cleared by refining here, so this takes the usual order.
-            if (error := errors(2, *evidence).max()) > self._allowed:
+            if (found := errors(2, question, own, other)).max() > self.tolerance:
                 why = "Under jit, vmap or grad it cannot be refined."
-                self._refuse(subject, error, self._factor(error), why)
+                self._refuse(question, found, self._factor(found.max()), why)
 
-        evidence = own, other, measure, is_exempt
-        if is_traced(evidence):
-            return checked(own, require_fine, *evidence)
-        if (found := errors(_ORDER, *evidence)).max() <= self._allowed:
-            return own
-        most = (_MOST_CELLS_SOLVED if solves else _MOST_CELLS)[self.grid.ndim]
-        most_factor = math.floor((most / equation.grid.size) ** (1 / self.grid.ndim) + 1e-9)
-        return self._refined(subject, equation, answer, measure, own, found, most_factor)
-
-    @property
-    def _allowed(self) -> float:
-        return self.tolerance or 0.0
+        if is_traced((question, own, other)):
+            return checked(own, require_fine, question, own, other)
+        found = errors(_ORDER, question, own, other)
+        return (
+            own if found.max() <= self.tolerance else self._refined(equation, question, own, found)
+        )
 
     def _refined(
-        self,
-        subject: str,
-        equation: Equation,
-        answer: Answer,
-        measure: Measure,
-        own: np.ndarray,
-        errors: np.ndarray,
-        most_factor: int,
+        self, equation: Equation, question: Question, own: np.ndarray, own_errors: np.ndarray
     ) -> np.ndarray:
-        result, rows = own.copy(), np.flatnonzero(errors > self._allowed)
-        first_error = error = errors.max()
-        factor, grid, values = 1, equation.grid, own[rows]
+        grid, measure = equation.grid, question.measure
+        most = (_MOST_CELLS_SOLVED if question.solves else _MOST_CELLS)[grid.ndim]
+        most_factor = math.floor((most / grid.size) ** (1 / grid.ndim) + 1e-9)
+        result, rows = own.copy(), np.flatnonzero(own_errors > self.tolerance)
+        factor, error, coarser = 1, own_errors.max(), (own[rows], grid)
         while len(rows):
-            ratio = min(np.clip(math.ceil(self._factor(error)), 2, 4), most_factor // factor)
+            ratio = min(max(2, math.ceil(self._factor(error))), 4, most_factor // factor)
             if ratio < 2:
                 why = "That is too many to refine to unasked."
-                self._refuse(subject, first_error, factor * self._factor(error), why)
-            factor *= int(ratio)
+                self._refuse(question, own_errors, factor * self._factor(error), why)
+            factor *= ratio
             finer = equation.resized(factor)
-            fine = answer(finer, rows)
-            errors = measure.gap(fine, finer.grid, values, grid) / (ratio**_ORDER - 1)
-            errors = np.nan_to_num(errors, nan=np.inf)
-            is_done = errors <= self._allowed
+            fine = question.answer(finer, rows)
+            errors = _error(measure, (fine, finer.grid), coarser, ratio**_ORDER - 1)
+            is_done = errors <= self.tolerance
             done = rows[is_done]
-            settled = measure.settled(
-                own[done], equation.grid, fine[is_done], finer.grid, self._allowed
-            )
+            settled = measure.settled(own[done], grid, fine[is_done], finer.grid, self.tolerance)
             if settled is None:
                 why = "The density is too narrow for these cells to hold it."
-                self._refuse(subject, first_error, factor, why)
+                self._refuse(question, own_errors, factor, why)
             result[done] = settled
-            rows, values, grid, error = rows[~is_done], fine[~is_done], finer.grid, errors.max()
+            rows, error, coarser = rows[~is_done], errors.max(), (fine[~is_done], finer.grid)
         return result
 
     def _factor(self, error: float) -> float:
-        return 1.2 * (min(error, 10) / self._allowed) ** (1 / _ORDER)
+        return 1.2 * (min(error, 10) / self.tolerance) ** (1 / _ORDER)
 
-    def _refuse(self, subject: str, error: float, factor: float, why: str) -> NoReturn:
-        needed = self.grid.resized(factor)
-        size = f"of about {100 * error:.2g}%" if error < 0.5 else "as large as itself"
+    def _refuse(self, question: Question, errors: np.ndarray, factor: float, why: str) -> NoReturn:
+        needed, error, spans = self.grid.resized(factor), errors.max(), question.elapsed
+        when = "" if spans is None else f" after a time of {spans[errors.argmax()]:g}"
+        size = f"about {100 * error:.2g}%" if error < 0.1 else "10% or more"
         raise CoarseGridError(
-            f"The grid is too coarse for {subject}, which would have an error {size}. It needs "
-            f"about {' × '.join(f'{n:,}' for n in needed.shape)} cells, as in {needed}, or a "
-            f"smaller box. {why} To take it as it is, pass grid_tolerance=None.",
+            f"The grid is too coarse for {question.subject}{when}, which would be off by {size}. "
+            f"It needs about {' × '.join(f'{n:,}' for n in needed.shape)} cells, as in {needed}, "
+            f"or a smaller box. {why} To take it as it is, pass grid_tolerance=None.",
             needed,
         )
+
+
+def _error(measure: Measure, fine: Any, coarse: Any, divisor: float) -> np.ndarray:
+    """By Richardson's rule, from two results, each with its grid."""
+    return np.nan_to_num(measure.gap(*fine, *coarse) / divisor, nan=np.inf, posinf=np.inf)

@@ -49,7 +49,7 @@ class Start:
             values = masses / grid.cell_volume * domain.holds(self.point)
         elif grid.ranges == self.grid.ranges:
             values = self.density
-        elif grid.resized(0).ranges == self.grid.resized(0).ranges:
+        elif grid.box == self.grid.box:
             values = on_host(lambda p: carried(p, self.grid, grid), grid.shape, self.density)
         else:
             values = self.grid.interpolate(self.density, grid.points)

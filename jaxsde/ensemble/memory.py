@@ -29,4 +29,4 @@ def check_memory(tiling: Tiling, recorders: Sequence[Recorder], clock: Clock) ->
         f"The output of {task.n_paths:,} paths of shape {task.state_shape} "
         f"over {clock.n_steps:,} steps"
     )
-    require_memory(ends + recorded, device, subject, advice)
+    require_memory(ends + recorded, subject, advice, device)

@@ -1,11 +1,14 @@
 """Propagation under rates that change in time.
 
 A step is two exponentials of fixed blends of the rates, a Magnus method of fourth order without
-commutators. Its nodes include both ends, so a switch cannot hide between two steps.
+commutators. Its nodes include both ends, so a switch cannot hide between two steps. It cannot
+step past the time in which the process relaxes, so concrete work may turn to an implicit method.
 """
 
+import collections
+import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +17,7 @@ import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 
+from jaxsde.markov.implicit import implicit_steps
 from jaxsde.markov.propagation import propagate
 from jaxsde.markov.rates import Rates, blend
 from jaxsde.numerics.arrays import is_traced, namespace, without_gradient
@@ -25,6 +29,9 @@ _BLEND = np.array([3, 4, -1]) / 12
 _LEAST_STEPS = 24
 _MOST_STEPS = 100_000
 _MOST_TRACED_STEPS = 1024
+_MANY_STEPS = 500
+_CREEP = 0.01  # A step that changes the solution by less is shorter than an implicit one would be.
+_MOST_FACTORED_IN_3D = 24**3
 
 
 class _Course(NamedTuple):
@@ -36,11 +43,17 @@ class _Course(NamedTuple):
 
 
 def propagate_driven(
-    schedule: Schedule, start: Any, times: np.ndarray, tolerance: float, *, backward: bool = False
+    schedule: Schedule,
+    stops: Any,
+    start: Any,
+    times: np.ndarray,
+    tolerance: float,
+    *,
+    backward: bool = False,
 ) -> Any:
-    """As `propagate`, from time zero. The times must be concrete."""
+    """As `propagate`, from time zero, to concrete times. No step passes over one of the stops."""
     distinct, order = np.unique(np.append(0, times), return_inverse=True)
-    walk = _Walk(schedule, distinct[1:], tolerance, backward)
+    walk = _Walk(schedule, stops, distinct[1:], tolerance, backward)
     if len(distinct) == 1:
         return namespace(start).stack([start] * len(times))
     results = walk.traced(start) if is_traced((schedule, start)) else walk.concrete(start)
@@ -49,18 +62,45 @@ def propagate_driven(
 
 class _Walk(NamedTuple):
     schedule: Schedule
+    stops: Any
     times: np.ndarray
     tolerance: float
     backward: bool
 
     def concrete(self, start: np.ndarray) -> np.ndarray:
         course, results = _Course(start, 0.0, np.inf, 0, 0), [start]
+        n_creeping = 0
         while self._goes_on(course, _MOST_STEPS):
-            course = self._attempt(course)
+            if self._prefers_implicit(course, n_creeping):
+                results += self._implicit(course)
+                break
+            before, course = course, self._attempt(course)
+            creeps = abs(course.v - before.v).sum() < _CREEP * abs(before.v).sum()
+            n_creeping = (n_creeping + 1) * creeps
             if course.reached == len(results):
                 results.append(course.v)
-        self._require_end(course.reached, _MOST_STEPS)
+        self._require_end(len(results) - 1, _MOST_STEPS)
         return np.stack(results)
+
+    def _prefers_implicit(self, course: _Course, n_creeping: int) -> bool:
+        """Factorizations are cheap on a line, and else pay once many short steps change little."""
+        has_far_to_go = self.times[-1] - course.t > _MANY_STEPS * course.step
+        can_factor = course.v.ndim < 3 or course.v.size <= _MOST_FACTORED_IN_3D
+        return course.v.ndim == 1 or (n_creeping > _LEAST_STEPS and has_far_to_go and can_factor)
+
+    def _implicit(self, course: _Course) -> Iterator[np.ndarray]:
+        span, waiting = self.times[-1], collections.deque(self.times[course.reached :])
+        steps = implicit_steps(
+            self.schedule,
+            course.v,
+            (float(course.t), span),
+            lambda t: min(span / _LEAST_STEPS, self._next_stop(t) - t),
+            self.tolerance,
+            self.backward,
+        )
+        for end, solution in itertools.islice(steps, _MOST_STEPS):
+            while waiting and waiting[0] <= end:
+                yield solution(waiting.popleft()).reshape(course.v.shape)
 
     def traced(self, start: Any) -> Any:
         """Find the steps in a loop of unknown length, then take them again in a scan."""
@@ -100,7 +140,7 @@ class _Walk(NamedTuple):
         v, t, eps = course.v, course.t, xp.finfo(course.v.dtype).eps
         goal = xp.asarray(self.times, v.dtype)[course.reached]
         planned = xp.minimum(course.step, span / _LEAST_STEPS)
-        end = xp.minimum(t + planned, goal)
+        end = xp.minimum(t + planned, limit := xp.minimum(goal, self._next_stop(t)))
         halves, whole = self._steps(v, t, end)
         norm = xp.max if self.backward else xp.sum
         error = norm(abs(halves - whole)) / xp.maximum(norm(abs(v)), xp.finfo(v.dtype).tiny)
@@ -108,12 +148,13 @@ class _Walk(NamedTuple):
         allowed = self.tolerance * (2 * (end - t) / span + 1e-3) + 4 * eps
         is_good = (error <= allowed) | (end - t <= 4 * eps * end)
         factor = xp.clip(0.85 * (allowed / (error + 1e-30)) ** 0.25, 0.1, 4)
-        has_arrived = is_good & (end == goal)
         return _Course(
             xp.where(is_good, halves, v),
             xp.where(is_good, end, t),
-            xp.maximum(factor * (end - t), xp.where(has_arrived, planned, 2 * eps * end)),
-            course.reached + has_arrived,
+            xp.maximum(
+                factor * (end - t), xp.where(is_good & (end == limit), planned, 2 * eps * end)
+            ),
+            course.reached + (is_good & (end == goal)),
             course.taken + is_good,
         )
 
@@ -130,6 +171,10 @@ class _Walk(NamedTuple):
             rates = blend(weights.tolist(), nodes)
             (v,) = propagate(rates, v, time, self.tolerance / 100, backward=self.backward)
         return v
+
+    def _next_stop(self, t: Any) -> Any:
+        xp = namespace(t, self.stops)
+        return xp.where(self.stops > t + 1e-6 * self.times[-1], self.stops, np.inf).min()
 
     def _goes_on(self, course: _Course, most: int) -> Any:
         return (course.reached < len(self.times)) & (course.taken < most) & (course.step > 0)

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxsde.markov.dissection import Level, dissect
 from jaxsde.markov.rates import Rates
-from jaxsde.numerics.machine import host, require_memory
+from jaxsde.numerics.machine import require_memory
 
 LEAST_LOSS = 1e-280  # Relative to the fastest rate. It keeps every system regular and finite.
 _LOST_PROBABILITY = 1e-12
@@ -35,7 +35,7 @@ class Elimination:
         self._unit, self._size = rates.fastest or 1.0, rates.lattice.size
         self._levels = dissect(rates.lattice, tuple(rates.jumps))
         subject = f"A linear solve on {' × '.join(map(str, rates.lattice.shape))} cells"
-        require_memory(_bytes(self._levels), host(), subject, "Use fewer cells.")
+        require_memory(_bytes(self._levels), subject, "Use fewer cells.")
         jumps = np.concatenate([rate.ravel() for rate in rates.jumps.values()]) / self._unit
         loss = np.append(rates.loss / self._unit + LEAST_LOSS, 0)
         self._factors = []

@@ -36,7 +36,7 @@ class Flow:
         }
 
     def apply(self, v: np.ndarray, transposed: bool = False) -> np.ndarray:
-        return (self._matrix if transposed == self.backward else self._transpose) @ v
+        return (self._transpose if transposed else self.matrix) @ v
 
     def resolve(self, v: np.ndarray, shift: float, transposed: bool = False) -> np.ndarray:
         """`shift / (shift - A)` times `v`."""
@@ -56,12 +56,14 @@ class Flow:
         return {offset: column.ravel() for offset, column in sorted(columns.items())}
 
     @functools.cached_property
-    def _matrix(self) -> Any:
+    def matrix(self) -> Any:
+        """`A` in SciPy's format of diagonals."""
         from scipy.sparse import dia_array
 
         stored = np.stack(list(self._columns.values())), [-offset for offset in self._columns]
-        return dia_array(stored, shape=(self.size,) * 2)
+        generator = dia_array(stored, shape=(self.size,) * 2)
+        return generator.T if self.backward else generator
 
     @functools.cached_property
     def _transpose(self) -> Any:
-        return self._matrix.T
+        return self.matrix.T

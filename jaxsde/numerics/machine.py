@@ -20,9 +20,9 @@ def default_device() -> jax.Device:
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
-def available_memory(device: jax.Device) -> int:
-    """The bytes that can still be allocated on a device."""
-    stats = device.memory_stats()
+def available_memory(device: jax.Device | None) -> int:
+    """The bytes that can still be allocated on a device, or without one, on the host."""
+    stats = device.memory_stats() if device else None
     if stats and "bytes_limit" in stats:
         return stats["bytes_limit"] - stats["bytes_in_use"]
     import psutil
@@ -31,17 +31,15 @@ def available_memory(device: jax.Device) -> int:
     return min([psutil.virtual_memory().available, *(limit - used for limit in _cgroup_limits())])
 
 
-def require_memory(needed: float, device: jax.Device, subject: str, advice: str) -> None:
+def require_memory(
+    needed: float, subject: str, advice: str, device: jax.Device | None = None
+) -> None:
     """Refuse work that cannot fit, before it starts."""
     if needed > _NEGLIGIBLE_BYTES and needed > (available := available_memory(device)):
         raise MemoryError(
             f"{subject} needs {needed / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB are "
             f"available. {advice}"
         )
-
-
-def host() -> jax.Device:
-    return jax.local_devices(backend="cpu")[0]
 
 
 def _cgroup_limits() -> Iterator[int]:
