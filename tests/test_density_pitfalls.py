@@ -101,6 +101,17 @@ def test_a_density_that_is_infinite_at_zero():
     np.testing.assert_allclose([mean.item(), variance.item()], [0.04, 0.005], rtol=0.01)
 
 
+def test_a_narrow_peak_near_zero_is_not_taken_for_that():
+    fp = js.fokker_planck(catalog.CIR(sigma=0.06), js.Grid((0, 7, 38)))
+    with pytest.raises(js.CoarseGridError, match=r"after a time of 0\.4"):
+        fp.evolve(0.4, 0.4)
+
+
+def test_a_peak_within_one_cell_is_refused_even_at_its_center():
+    with pytest.raises(js.CoarseGridError, match="too narrow"):
+        js.fokker_planck(OU, LINE).evolve(LINE.points[60], 1e-4)
+
+
 def test_a_long_step_does_not_erase_a_lasting_oscillation():
     fp = unchecked(js.SDE(1.0, 0.003), (0, 1, 200), boundary="periodic")
     start = 1 + 1e-5 * np.cos(2 * np.pi * fp.grid.points)

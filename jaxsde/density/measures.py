@@ -11,6 +11,7 @@ from jaxsde.density.transfer import condensed, sampled, with_mass
 
 _NUMBERS_AT_ONCE = 2**16  # So that they stay in the cache.
 _SINGULAR_CELLS = 4
+_MOST_IN_A_LAYER = 0.7
 _MOST_LOST = 0.06  # Sampling a Gaussian loses less if its standard deviation is a cell or more.
 
 
@@ -54,12 +55,16 @@ class Densities:
 
     def _gap(self, a: np.ndarray, a_grid: Grid, b: np.ndarray, b_grid: Grid) -> np.ndarray:
         difference = (a if a_grid == b_grid else condensed(a, a_grid, b_grid)) - b
-        # A density can be infinite at a natural side. Only its mass there can be compared.
         for axis, side in zip(*np.nonzero(self.is_natural), strict=True):
-            cells = np.moveaxis(difference, axis + 1, 0)[:: -1 if side else 1][:_SINGULAR_CELLS]
-            cells[:] = cells.mean(axis=0)
+            # Where a density is infinite, only the mass near that side can be compared.
+            inwards = slice(None, None, -1 if side else 1)
+            is_singular = _falls_as_a_power(a_grid.marginal(a, axis)[:, inwards])
+            cells = np.moveaxis(difference, axis + 1, 0)[inwards][:_SINGULAR_CELLS]
+            cells[:, is_singular] = cells[:, is_singular].mean(axis=0)
         negative = -a_grid.integrate(np.minimum(a, 0))
-        return (b_grid.integrate(abs(difference)) + negative) / self.mass
+        gap = (b_grid.integrate(abs(difference)) + negative) / self.mass
+        # Two grids can agree on a peak that neither resolves.
+        return np.maximum(gap, _inner_peak(a, a_grid) > _MOST_IN_A_LAYER * self.mass)
 
     def settled(
         self, own: np.ndarray, grid: Grid, fine: np.ndarray, fine_grid: Grid, tolerance: float
@@ -70,6 +75,20 @@ class Densities:
         if not (was_right | is_held).all():
             return None
         return _by_row(was_right, own, with_mass(values, grid, fine_grid.integrate(fine)))
+
+
+def _inner_peak(densities: np.ndarray, grid: Grid) -> np.ndarray:
+    """The most mass in a layer of cells that is not at a side."""
+    layers = [grid.marginal(densities, i)[:, 1:-1] * h for i, h in enumerate(grid.spacing)]
+    return np.concatenate(layers, axis=1).max(axis=1, initial=0)
+
+
+def _falls_as_a_power(profiles: np.ndarray) -> np.ndarray:
+    """From the first cell on, and too gently for a peak that the cells fail to resolve."""
+    first = profiles[:, : 2 * _SINGULAR_CELLS]
+    return (np.diff(first) < 0).all(axis=1) & (
+        first[:, -1] > 0.3 * first[:, first.shape[1] // 2 - 1]
+    )
 
 
 def _by_row(condition: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:

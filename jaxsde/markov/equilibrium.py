@@ -46,10 +46,10 @@ def _by_waiting(rates: Rates, starts: np.ndarray) -> np.ndarray | None:
     """In three dimensions it is far cheaper to let starts relax, unless they do so slowly."""
     flow = Flow(rates)
     stepper = Stepper(flow, 1e-10)
-    wait = np.array([max(rates.lattice.shape) ** 2 / (flow.fastest or 1)])
+    wait = np.array([max(rates.lattice.shape) ** 2 / (8 * flow.fastest or 1)])
     law, gap = _normalized(starts[0]), _normalized(starts[1]) - _normalized(starts[0])
-    for _ in range(4):
-        before, wait = law, 3 * wait
+    for _ in range(8):
+        before, wait = law, 2 * wait
         law, gap = (stepper.advance(v, wait)[0] for v in (law, gap))
         if flow.norm(gap) < _SAME_LAW * 1e-4 and flow.norm(law - before) < _SAME_LAW**0.5:
             return _normalized(law)

@@ -56,20 +56,24 @@ class Stepper:
 
     def stages(self, v: np.ndarray, times: np.ndarray) -> Iterator[tuple[Stage, np.ndarray]]:
         """Stages that reach each of the increasing positive times, with their results."""
-        elapsed, attempts = 0.0, itertools.count()
+        age, attempts = 0.0, itertools.count()
         while len(times):
             if next(attempts) == _MOST_STAGES:
                 raise ValueError(
                     f"Reaching the last time takes more than {_MOST_STAGES:,} stages, since the "
                     "density keeps moving and hardly spreads. Ask for a shorter span."
                 )
-            basis, step = self._pace.propose(elapsed, times)
+            basis, step = self._pace.propose(age, times)
             wanted = times[times <= step]
             weights = coefficients(basis, np.union1d(wanted, step), self._least)
             found = self._sum(basis, v, weights)
             if self._pace.accepts(basis, step, found, weights.shape[1]):
                 yield Stage(basis, weights, len(wanted)), found.values
-                v, times, elapsed = found.values[-1], times[len(wanted) :] - step, elapsed + step
+                is_still = self.flow.norm(found.values[-1] - v) < self._tolerance * self.flow.norm(
+                    v
+                )
+                age = math.inf if is_still else age + step
+                v, times = found.values[-1], times[len(wanted) :] - step
 
     @functools.cached_property
     def _pace(self) -> "_Pace":
@@ -102,11 +106,11 @@ class _Pace:
         self._reach: dict[type, float] = {Polynomial: math.inf, Rational: math.inf}
         self._boldness = dict.fromkeys(self._reach, _FIRST_BOLDNESS)
 
-    def propose(self, elapsed: float, times: np.ndarray) -> tuple[Basis, float]:
+    def propose(self, age: float, times: np.ndarray) -> tuple[Basis, float]:
+        """`age` is how long the fast modes have had to die."""
         step = min(self._reach[Rational], 10 * times[0], times[:_TIMES_PER_STAGE][-1])
         if step > self._even_step and not self._flow.has_real_spectrum:
-            # Only then have the fast modes that it would erase had time to die.
-            step = min(step, _MOST_GROWTH_OF_STEP * elapsed)
+            step = min(step, _MOST_GROWTH_OF_STEP * age)
         if step > self._even_step:
             return Rational.for_step(self._flow, step), step
         step = min(self._reach[Polynomial], self._longest, times[: self._n_times][-1])
