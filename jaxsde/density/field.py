@@ -16,7 +16,7 @@ from jaxsde.model.per_path import per_path_arrays
 from jaxsde.model.sde import SDE
 from jaxsde.numerics.arrays import aligned_empty, is_traced, padded_length
 from jaxsde.numerics.compiling import outermost_jit
-from jaxsde.numerics.inspection import depends_on_argument, index_out_of_range
+from jaxsde.numerics.inspection import depends_on_last_argument, index_out_of_range
 from jaxsde.numerics.machine import default_device
 from jaxsde.numerics.precision import in_float64, standard_promotion, traced_dtype
 from jaxsde.numerics.tracing import Traced, derivative_rules, trace
@@ -104,7 +104,7 @@ class Field:
 
     @property
     def uses_time(self) -> bool:
-        return depends_on_argument(self.function.program.jaxpr, 1)
+        return depends_on_last_argument(self.function.program.jaxpr)
 
     def __call__(self, points: np.ndarray, t: Any = 0.0) -> Any:
         """At points with their components first, which the results have first as well.

@@ -32,8 +32,8 @@ def dependence(function: Callable[[Array], Any], x: Array) -> Literal["none", "o
     return "own" if all(map(_is_elementwise, readers)) else "any"
 
 
-def depends_on_argument(jaxpr: core.Jaxpr, position: int) -> bool:
-    return _touches(_computed_from([jaxpr.invars[position]], jaxpr), jaxpr.outvars)
+def depends_on_last_argument(jaxpr: core.Jaxpr) -> bool:
+    return _touches(_computed_from(jaxpr.invars[-1:], jaxpr), jaxpr.outvars)
 
 
 def has_degree(function: Callable[[Array], Any], x: Array, *, at_most: int) -> bool:
