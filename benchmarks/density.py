@@ -9,22 +9,25 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
+from scipy.integrate import solve_ivp
 from scipy.sparse.linalg import eigs, expm_multiply, spsolve
+from scipy.special import exprel
 
 import jaxsde as js
 from benchmarks.timing import cost_of, markdown, print_cost, take_turns, verdicts
 
 UNIT = "Milliseconds"
 PEER_PACKAGES = ("scipy",)
-L1_ERROR = 1e-8
 
 MODELS = {
     "wells": js.SDE(lambda x: x - x**3, 0.5),
     "drift": js.SDE(lambda x: -x, 0.02**0.5),
     "spiral": js.catalog.VectorOU([[3.0, -2.0], [1.0, 3.0]], [[1.0, 0.0], [0.5, 1.0]]),
     "cascade": js.catalog.VectorOU(2 * np.eye(3) + np.eye(3, k=1)),
+    "driven": js.SDE(lambda x, t: jnp.sin(10 * t) - 3 * x, 1.0),
     "oscillator": js.catalog.KramersOscillator(),
 }
 
@@ -40,6 +43,7 @@ class Workload:
     target: float = 2
     start: tuple[float, float] = (-1.0, 0.2)
     n_times: int = 1
+    error: float = 1e-8
     grid_tolerance: float | None = 0.02
 
 
@@ -52,6 +56,7 @@ WORKLOADS = [
     Workload("100 times", "wells", (2000,), n_times=100),
     Workload("100 times in 2-D", "wells", (256, 256), n_times=100),
     Workload("linear in 3-D", "cascade", (64, 64, 64), start=(-0.5, 0.4)),
+    Workload("drift that changes in time", "driven", (400,), "driven", error=1e-6),
     Workload("stationary", "wells", (2000,), "stationary"),
     Workload("stationary in 2-D", "wells", (256, 256), "stationary"),
     Workload("stationary, not reversible", "spiral", (256, 256), "stationary"),
@@ -90,6 +95,25 @@ def runners_of(work: Workload) -> dict[str, Callable[[], np.ndarray]]:
             return expm_multiply(generator(), p0.ravel())
         return expm_multiply(generator(), p0.ravel(), times[0], 1, work.n_times)
 
+    def driven() -> np.ndarray:
+        (h,), faces = grid.spacing, grid.edges[0][1:-1]
+
+        def rates(t: float) -> tuple[np.ndarray, np.ndarray]:
+            w = (np.sin(10 * t) - 3 * faces) * h / 0.5
+            return 0.5 / h**2 / exprel(-w), 0.5 / h**2 / exprel(w)
+
+        def change(t: float, p: np.ndarray) -> np.ndarray:
+            up, down = rates(t)
+            return -np.diff(up * p[:-1] - down * p[1:], prepend=0, append=0)
+
+        def jacobian(t: float, p: np.ndarray) -> sparse.sparray:
+            up, down = rates(t)
+            diagonals = [up, -np.append(up, 0) - np.append(0, down), down]
+            return sparse.diags_array(diagonals, offsets=[-1, 0, 1], format="csc")
+
+        tolerances = {"rtol": work.error / 2, "atol": work.error / 2 * p0.mean()}
+        return solve_ivp(change, (0, 1), p0, "Radau", jac=jacobian, **tolerances).y[:, -1]
+
     def stationary() -> np.ndarray:
         # Pinning one cell keeps the matrix sparse, and this ordering is SuperLU's best for it.
         pin = np.zeros(grid.shape)
@@ -103,6 +127,7 @@ def runners_of(work: Workload) -> dict[str, Callable[[], np.ndarray]]:
 
     own, peer = {
         "evolve": (lambda fp: fp.evolve(p0, times), evolved),
+        "driven": (lambda fp: fp.evolve(p0, times), driven),
         "stationary": (lambda fp: fp.stationary(), stationary),
         "eigenvalues": (lambda fp: fp.eigenvalues(3).real, eigenvalues),
     }[work.task]
@@ -120,7 +145,7 @@ def measure(work: Workload, repeats: int) -> dict[str, Any]:
     own, peer = results["jaxsde"], results["SciPy"]
     error = float((abs(own - peer).sum(axis=1) / abs(peer).sum(axis=1)).max())
     # On coarse cells the ripples that jaxsde cuts off are larger than that.
-    if work.grid_tolerance and not error < L1_ERROR:
+    if work.grid_tolerance and not error < work.error:
         raise SystemExit(f"{work.name}: the results differ by {error:.1e}.")
     warm = {name: statistics.median(each[1:]) for name, each in seconds.items()}
     return dataclasses.asdict(work) | {

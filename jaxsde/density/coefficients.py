@@ -1,7 +1,7 @@
 """A model's coefficients where the scheme needs them."""
 
 import itertools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -45,7 +45,8 @@ def coefficients_on(domain: Domain, field: Field, t: Any) -> Coefficients:
 
     def check(f: np.ndarray, d2: np.ndarray, t: np.ndarray) -> None:
         for name, values in ("drift", f), ("noise", d2):
-            _require_finite(name, values, domain, f" and t = {t:g}" if field.uses_time else "")
+            if not np.isfinite(values).all():
+                _refuse(name, values, domain, f" and t = {t:g}" if field.uses_time else "")
 
     return _arranged(*checked((f, d2), check, f, d2, t), grid.lattice)
 
@@ -64,14 +65,13 @@ def _arranged(f: Any, d2: Any, lattice: Lattice) -> Coefficients:
     return Coefficients(drift, links, [d2[i, i, 0] for i in axes], cross)
 
 
-def _require_finite(name: str, values: np.ndarray, domain: Domain, when: str) -> None:
-    if not np.isfinite(values).all():
-        is_bad = ~np.isfinite(values).reshape(-1, *domain.grid.shape).all(axis=0)
-        raise ValueError(
-            f"The {name} is not finite in {is_bad.sum():,} of {is_bad.size:,} cells, the first "
-            f"near x = {domain.centers[:, is_bad][:, 0].squeeze()}{when}. Check the parameters, "
-            "or keep the grid to where the model is defined."
-        )
+def _refuse(name: str, values: np.ndarray, domain: Domain, when: str) -> NoReturn:
+    is_bad = ~np.isfinite(values).reshape(-1, *domain.grid.shape).all(axis=0)
+    raise ValueError(
+        f"The {name} is not finite in {is_bad.sum():,} of {is_bad.size:,} cells, the first "
+        f"near x = {domain.centers[:, is_bad][:, 0].squeeze()}{when}. Check the parameters, "
+        "or keep the grid to where the model is defined."
+    )
 
 
 def _require_distinct(domain: Domain) -> None:

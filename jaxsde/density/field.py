@@ -21,7 +21,7 @@ from jaxsde.numerics.machine import default_device
 from jaxsde.numerics.precision import in_float64, standard_promotion, traced_dtype
 from jaxsde.numerics.tracing import Traced, derivative_rules, trace
 
-_LEAST_POINTS = 4096
+_LEAST_POINTS, _MOST_POINTS = 2**12, 2**18
 
 
 @jax.tree_util.register_dataclass
@@ -115,7 +115,7 @@ class Field:
         if is_traced((self, points, t)):
             values = self._under_transformation(flat, t)
         else:
-            values = in_float64(lambda: self._now(flat, t))
+            values = in_float64(lambda: self._in_pieces(flat, t))
         return jax.tree.map(lambda each: each.reshape(each.shape[:-1] + points.shape[1:]), values)
 
     def _under_transformation(self, points: np.ndarray, t: Any) -> Any:
@@ -123,6 +123,14 @@ class Field:
         dtype = traced_dtype()
         arguments = self.transformable, jnp.asarray(points, dtype), jnp.asarray(t, dtype)
         return _transformable_program(*arguments, derivative_rules(self))
+
+    def _in_pieces(self, points: np.ndarray, t: Any) -> Any:
+        """So that a wide network does not hold its activations at all points at once."""
+        if points.shape[1] <= _MOST_POINTS:
+            return self._now(points, t)
+        parts = [slice(i, i + _MOST_POINTS) for i in range(0, points.shape[1], _MOST_POINTS)]
+        pieces = [self._now(points[:, part], t[part] if np.ndim(t) else t) for part in parts]
+        return jax.tree.map(lambda *each: np.concatenate(each, axis=-1), *pieces)
 
     def _now(self, points: np.ndarray, t: Any) -> Any:
         d, n = points.shape

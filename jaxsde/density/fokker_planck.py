@@ -125,7 +125,7 @@ class FokkerPlanck:
     def stationary(self) -> Any:
         """The density that does not change."""
         equation = self._autonomous("a stationary law. Use `evolve`")
-        if any("absorbing" in sides for sides in self.grid.boundary):
+        if self.grid.absorbs:
             raise ValueError(
                 "With an absorbing side there is no stationary law. The law of the paths that "
                 "survive is proportional to `eigenfunctions(1)[0]`."

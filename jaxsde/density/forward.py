@@ -24,7 +24,7 @@ def stationary(resolve: Resolver, equation: Equation) -> Any:
 
     measure = Densities(1.0, equation.jumps.is_natural)
     densities = resolve(equation, Question("the stationary density", answer, measure, solves=True))
-    density = without_negatives(densities[0], equation.grid)
+    density = without_negatives(densities[0], equation.grid, 1.0)
     return with_density_checked(density, equation, {equation.grid: density}, 1.0)
 
 
@@ -33,7 +33,8 @@ def evolve(resolve: Resolver, equation: Equation, start: Start, elapsed: Any) ->
     measure = Densities(start.mass, equation.jumps.is_natural)
     rows = {"is_exempt": start.is_unspread(equation, elapsed), "elapsed": elapsed}
     densities = resolve(equation, Question("the density", run.densities, measure, **rows))
-    return run.with_edges_checked(without_negatives(densities, equation.grid), densities)
+    mass = equation.grid.integrate(densities) if equation.grid.absorbs else start.mass
+    return run.with_edges_checked(without_negatives(densities, equation.grid, mass), densities)
 
 
 def survival(resolve: Resolver, equation: Equation, start: Start, elapsed: Any) -> Any:

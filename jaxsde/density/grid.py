@@ -97,6 +97,10 @@ class Grid:
         return np.stack(np.meshgrid(*self.axes, indexing="ij", copy=False), axis=-1)
 
     @property
+    def absorbs(self) -> bool:
+        return any("absorbing" in sides for sides in self.boundary)
+
+    @property
     def lattice(self) -> Lattice:
         return Lattice(self.shape, tuple(low == "periodic" for low, _ in self.boundary))
 

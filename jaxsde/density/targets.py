@@ -54,7 +54,7 @@ class Targets:
         for name, region in self.regions.items():
             if not region(domain.centers).any():
                 raise ValueError(f"No cell's center lies in `{name}`. Use finer cells, or move it.")
-        if not (self.regions or any("absorbing" in sides for sides in domain.grid.boundary)):
+        if not (self.regions or domain.grid.absorbs):
             raise ValueError(
                 "There is nothing to reach. Give a level or a region, or an absorbing side."
             )

@@ -37,14 +37,14 @@ def with_mass(densities: Any, grid: Grid, mass: Any) -> Any:
 
 
 @jit_if_traced("grid")
-def without_negatives(densities: Any, grid: Grid) -> Any:
-    """Cut off what rounding or a stencil's ripples left below zero, and keep the mass.
+def without_negatives(densities: Any, grid: Grid, mass: Any) -> Any:
+    """Cut off what rounding or a stencil's ripples left below zero, and restore the mass.
 
     Derivatives stay those of the values as they were.
     """
     fixed = without_gradient(densities)
     clipped = namespace(fixed).maximum(fixed, 0)
-    clipped *= _scale(clipped, grid, grid.integrate(fixed))
+    clipped *= _scale(clipped, grid, without_gradient(mass))
     return clipped + (densities - fixed) if is_traced(densities) else clipped
 
 

@@ -10,15 +10,30 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from jaxsde.markov.flow import Flow
 
-_DIGITS = 38  # The natural logarithm of float64's precision.
+ROUNDING = 2e-16
+
+_DIGITS = -math.log(ROUNDING)
+_TILT = 5.0  # In standard deviations of the coefficients.
 _SHIFT_TIMES_STEP = 40
-_MOST_RATIONAL_TERMS = 255
+_MOST_RATIONAL_TERMS = 256
+
+
+class Series(NamedTuple):
+    """Coefficients, up to the last pair of terms that stands out from their rounding.
+
+    Attributes:
+        weights: A row for each time.
+        exposure: For each term, the error that its size causes, in units of float64's precision.
+    """
+
+    weights: np.ndarray
+    exposure: np.ndarray
 
 
 class Recurrence(Protocol):
@@ -38,8 +53,8 @@ class Basis(Recurrence, Protocol):
 
     def smooth(self, v: np.ndarray, transposed: bool = False) -> np.ndarray: ...
 
-    def samples(self, times: np.ndarray) -> np.ndarray:
-        """For each time, the exponential at even angles on the upper half of the ellipse."""
+    def series(self, times: np.ndarray) -> Series:
+        """That of the exponential at increasing times."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,12 +78,20 @@ class Polynomial:
     def smooth(self, v: np.ndarray, transposed: bool = False) -> np.ndarray:
         return v
 
-    def samples(self, times: np.ndarray) -> np.ndarray:
+    def series(self, times: np.ndarray) -> Series:
+        """Late coefficients come from a larger ellipse, so that terms may grow as they fall."""
         jumps = self.flow.fastest * times
-        most = self.skew * jumps[-1] + math.sqrt(2 * _DIGITS * jumps[-1]) + _DIGITS / 2
-        angle = np.linspace(0, np.pi, 2 ** math.ceil(math.log2(most)) + 1)
-        on_ellipse = -2 * np.sin(angle / 2) ** 2 + 1j * self.skew * np.sin(angle)
-        return np.exp(np.outer(jumps, on_ellipse if self.skew else on_ellipse.real))
+        tilt = min(_TILT / math.sqrt(jumps[-1]), 1.5)  # The logarithm of its radius.
+        mean = jumps[-1] * (math.sinh(tilt) + self.skew * math.cosh(tilt))
+        variance = jumps[-1] * (math.cosh(tilt) + self.skew * math.sinh(tilt))
+        most = 2 ** math.ceil(math.log2(mean + math.sqrt(2 * _DIGITS * variance) + _DIGITS / 2))
+        angle = np.linspace(0, np.pi, most + 1) - np.array([[0], [1j * tilt]])
+        rate = -2 * np.sin(angle / 2) ** 2 + 1j * self.skew * np.sin(angle)
+        peak = jumps[-1] * rate[1, 0].real
+        plain = _fourier(np.exp(np.outer(jumps, rate[0])))
+        tilted = _fourier(np.exp(np.outer(jumps, rate[1]) - peak))
+        exposure = np.exp(np.clip(peak - tilt * np.arange(most), -500, 0))
+        return _trimmed(np.where(exposure < 1, tilted * exposure, plain), exposure)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,9 +117,23 @@ class Rational:
     def smooth(self, v: np.ndarray, transposed: bool = False) -> np.ndarray:
         return self.flow.resolve(v, self.shift, transposed)
 
-    def samples(self, times: np.ndarray) -> np.ndarray:
-        angle = np.linspace(0, np.pi, _MOST_RATIONAL_TERMS + 2)
-        return np.exp(-np.outer(self.shift * times, np.tan(angle / 2) ** 2))
+    def series(self, times: np.ndarray) -> Series:
+        angle = np.linspace(0, np.pi, _MOST_RATIONAL_TERMS + 1)
+        weights = _fourier(np.exp(-np.outer(self.shift * times, np.tan(angle / 2) ** 2)))
+        return _trimmed(weights, np.ones(_MOST_RATIONAL_TERMS))
+
+
+def _fourier(samples: np.ndarray) -> np.ndarray:
+    """From values at even angles on the upper half of the ellipse."""
+    found = np.fft.irfft(samples.conj())[:, : samples.shape[1] - 1]
+    found[:, 0] /= 2
+    return found
+
+
+def _trimmed(weights: np.ndarray, exposure: np.ndarray) -> Series:
+    last = np.flatnonzero(abs(weights).max(axis=0) > 5 * ROUNDING * exposure)[-1]
+    count = last + 2 - last % 2
+    return Series(weights[:, :count], exposure[:count])
 
 
 def erasing_filter(n_terms: int) -> np.ndarray:
@@ -108,15 +145,6 @@ def erasing_filter(n_terms: int) -> np.ndarray:
     weights = np.array([(-1) ** k * math.comb(2 * n, n + k) / 4**n for k in range(n_terms)])
     weights[0] /= 2
     return weights
-
-
-def coefficients(basis: Basis, times: np.ndarray, least: float) -> np.ndarray:
-    """A row for each time, up to the last pair of terms that has a coefficient above `least`."""
-    samples = basis.samples(times)
-    found = np.fft.irfft(samples.conj())[:, : samples.shape[1] - 1]
-    found[:, 0] /= 2
-    last = np.flatnonzero(abs(found).max(axis=0) > least)[-1]
-    return found[:, : last + 2 - last % 2]
 
 
 def first_terms(basis: Recurrence, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

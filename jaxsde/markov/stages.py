@@ -1,7 +1,7 @@
 """Splits a span of time into stages, each of which one series covers.
 
-A stage's error is its last coefficient times the growth of its terms, so one whose terms grow too
-far is tried again over less time. Polynomials serve until a factorization would be cheaper.
+A stage whose terms grow too far is tried again over less time. Polynomials serve until a
+factorization would be cheaper.
 """
 
 import dataclasses
@@ -13,12 +13,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxsde.markov.flow import Flow
-from jaxsde.markov.series import Basis, Polynomial, Rational, coefficients, erasing_filter
+from jaxsde.markov.series import Basis, Polynomial, Rational, Series, erasing_filter
 from jaxsde.markov.summation import COMPILED_TIMES, Sum, Summer
 
 _TIMES_PER_STAGE = 128
 _MOST_STAGES = 100_000
-_ROUNDING = 2e-16
+_GAIN_FROM_SKEW = 4  # In the length of a stage.
 _SKEW = 6.0  # Over the root of a stage's jumps. It nearly doubles the terms, and allows drift.
 _FIRST_BOLDNESS = 0.02  # The share by which a step grows after a failure. It then doubles.
 _MOST_GROWTH_OF_STEP = 8
@@ -39,9 +39,8 @@ class Stepper:
 
     def __init__(self, flow: Flow, tolerance: float) -> None:
         self.flow, self._tolerance = flow, tolerance
-        self._least = max(tolerance * 1e-7, _ROUNDING)
-        self._limit = max(tolerance * 1e-3 / self._least, 30)
-        self._summer = Summer(flow)
+        self._precision = tolerance / _MOST_STAGES
+        self._summer = Summer(flow, self._precision)
 
     def advance(self, start: np.ndarray, times: np.ndarray) -> np.ndarray:
         """A row for each time."""
@@ -65,36 +64,34 @@ class Stepper:
                 )
             basis, step = self._pace.propose(age, times)
             wanted = times[times <= step]
-            weights = coefficients(basis, np.union1d(wanted, step), self._least)
-            found = self._sum(basis, v, weights)
-            if self._pace.accepts(basis, step, found, weights.shape[1]):
-                yield Stage(basis, weights, len(wanted)), found.values
-                is_still = self.flow.norm(found.values[-1] - v) < self._tolerance * self.flow.norm(
-                    v
-                )
-                age = math.inf if is_still else age + step
+            series = basis.series(wanted if step in wanted else np.append(wanted, step))
+            found = self._sum(basis, v, series)
+            if self._pace.accepts(basis, step, found, len(series.exposure)):
+                yield Stage(basis, series.weights[:, : found.n_terms], len(wanted)), found.values
+                change = self.flow.norm(found.values[-1] - v)
+                age = math.inf if change < self._tolerance * self.flow.norm(v) else age + step
                 v, times = found.values[-1], times[len(wanted) :] - step
 
     @functools.cached_property
     def _pace(self) -> "_Pace":
-        return _Pace(self.flow, self._summer.can_compile, self._limit)
+        return _Pace(self.flow, self._summer.can_compile)
 
-    def _sum(self, basis: Basis, v: np.ndarray, weights: np.ndarray) -> Sum:
+    def _sum(self, basis: Basis, v: np.ndarray, series: Series) -> Sum:
         # Traces in the far tails, where the drift is strong, would grow and fail the stage.
-        v = np.where(abs(v) < 100 * self._least * abs(v).mean(), 0, v)
+        v = np.where(abs(v) < self._precision * abs(v).mean(), 0, v)
         if isinstance(basis, Polynomial) or self.flow.has_real_spectrum:
-            return self._summer(basis, v, weights, self._limit)
-        with_filter = np.vstack([weights, erasing_filter(weights.shape[1])])
-        values, growth, n_terms = self._summer(basis, v, with_filter, self._limit)
-        erases = self.flow.norm(values[-1]) > self._tolerance * self.flow.norm(v) / 10
-        return Sum(values[:-1], math.inf if erases else growth, n_terms)
+            return self._summer(basis, v, series)
+        with_filter = np.vstack([series.weights, erasing_filter(len(series.exposure))])
+        found = self._summer(basis, v, series._replace(weights=with_filter))
+        erases = self.flow.norm(found.values[-1]) > self._tolerance * self.flow.norm(v) / 10
+        return Sum(found.values[:-1], found.n_terms, found.has_failed or erases)
 
 
 class _Pace:
     """Chooses each stage's basis and step from how the earlier ones went."""
 
-    def __init__(self, flow: Flow, is_compiled: bool, limit: float) -> None:
-        self._flow, self._limit = flow, limit
+    def __init__(self, flow: Flow, is_compiled: bool) -> None:
+        self._flow = flow
         self._n_times = COMPILED_TIMES if is_compiled else _TIMES_PER_STAGE
         sides = flow.rates.lattice.shape
         # A factorization and its solves cost about as much as this many polynomial terms.
@@ -120,8 +117,10 @@ class _Pace:
 
     def accepts(self, basis: Basis, step: float, found: Sum, n_terms: int) -> bool:
         kind = type(basis)
-        if not found.growth <= self._limit:
-            self._reach[kind] = step * np.clip(0.8 * found.n_terms / n_terms, 1 / 16, 0.7)
+        if found.has_failed:
+            share = np.clip(found.n_terms / n_terms, 1 / 16, 0.7)
+            gains_skew = kind is Polynomial and self._reach[kind] == math.inf
+            self._reach[kind] = step * min(1, share * (_GAIN_FROM_SKEW if gains_skew else 1))
             self._boldness[kind] = _FIRST_BOLDNESS
             return False
         grown = step * (1 + self._boldness[kind])
