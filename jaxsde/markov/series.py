@@ -19,7 +19,7 @@ from jaxsde.markov.flow import Flow
 ROUNDING = 2e-16
 
 _DIGITS = -math.log(ROUNDING)
-_TILT = 5.0  # In standard deviations of the coefficients.
+_TILT = 7.0  # In standard deviations of the coefficients.
 _SHIFT_TIMES_STEP = 40
 _MOST_RATIONAL_TERMS = 256
 

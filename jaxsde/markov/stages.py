@@ -126,7 +126,7 @@ class _Pace:
         grown = step * (1 + self._boldness[kind])
         self._boldness[kind] = min(2 * self._boldness[kind], _MOST_GROWTH_OF_STEP)
         if kind is Polynomial and step == self._reach[kind]:
-            self._even_step = min(self._longest, step * self._even_terms / n_terms)
+            self._even_step = min(self._longest, step * self._even_terms / found.n_terms)
         self._reach[kind] = max(self._reach[kind], grown)
         self._reach[Rational] += step
         return True
