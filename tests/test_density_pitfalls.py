@@ -193,6 +193,15 @@ def test_the_chosen_grid_finds_distant_wells_and_follows_a_start():
     assert distance(fp.grid, fp.evolve(50.0, 2.0), model.density(fp.grid.points, 50, 2)) < 1e-4
 
 
+def test_the_chosen_grid_ends_only_where_paths_do():
+    def box(drift, noise=1.0):
+        return js.fokker_planck(js.SDE(drift, noise)).grid.box[0]
+
+    assert box(lambda x: 1 / x - x)[0] == 0
+    assert box(lambda x: 0.5 - x, lambda x: jnp.sqrt(x * (1 - x)) / 2) == (0, 1)
+    assert box(lambda x: jnp.sin(x) / x - x)[0] < -2
+
+
 def test_a_target_that_is_never_reached():
     fp = js.fokker_planck(js.SDE(lambda x: -x, 0.02), js.Grid((-2, 2, 200)))
     assert fp.mean_first_passage(0.0, above=1.0) == np.inf

@@ -116,11 +116,15 @@ class _Line:
         """Rates, prices and shares end at 0 or ±1, where the noise vanishes or the model fails."""
         limits = [-np.inf, np.inf]
         for wall in (0.0, 1.0, -1.0):
-            (drift, *_), (d2, *beside) = self._at(wall + np.array([0, -1e-3, 1e-3]))
-            is_singular = not np.isfinite([drift, d2]).all()
-            if not (is_singular or d2 < 1e-12 * np.nan_to_num(beside).max()):
+            drift, d2 = self._at(wall + np.array([0, -1e-9, 1e-9, -1e-3, 1e-3]))
+            # Judged beside the wall, since `x / abs(x)` fails only on it and stops nothing.
+            size = abs(drift) + d2
+            is_singular = not (
+                np.isfinite(size[1:]).all() and size[1:3].max() <= 1e3 * size[3:].max()
+            )
+            if not (is_singular or d2[0] < 1e-12 * d2[3:].max()):
                 continue
-            inward = 0 if is_singular else np.sign(drift)
+            inward = np.sign(drift[0]) if np.isfinite(drift[0]) else 0
             side = inward if self._start in (None, wall) else np.sign(self._start - wall)
             side = side or (1 if wall <= 0 else -1)
             if side * inward >= 0 and limits[0] < wall < limits[1]:
