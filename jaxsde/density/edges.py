@@ -1,9 +1,5 @@
 """Warns where a side of the grid cuts off real probability."""
 
-import itertools
-import re
-import sys
-import traceback
 import warnings
 from typing import Any
 
@@ -11,6 +7,7 @@ import numpy as np
 
 from jaxsde.density.equation import Equation
 from jaxsde.density.grid import Grid
+from jaxsde.numerics.callers import level_of_caller
 from jaxsde.numerics.host import checked
 
 _STRIP = 0.02  # Of an axis.
@@ -83,10 +80,5 @@ def _warn(grid: Grid, shares: Any, is_natural: np.ndarray) -> None:
             f"an axis, is {' and '.join(findings)}. Widen the grid, or if the wall is real, "
             'declare it with Grid(..., boundary="reflecting").',
             EdgeWarning,
-            stacklevel=_frames_to_caller(),
+            stacklevel=level_of_caller(),
         )
-
-
-def _frames_to_caller() -> int:
-    modules = (f.f_globals.get("__name__", "") for f, _ in traceback.walk_stack(sys._getframe()))
-    return len(list(itertools.takewhile(re.compile(r"jaxsde|jax\.|contextlib").match, modules)))

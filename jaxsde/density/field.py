@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsde.model.advice import explained_errors
+from jaxsde.model.advice import explained_errors, require_indices_in_range
 from jaxsde.model.noise_forms import noise_covariance
 from jaxsde.model.per_path import per_path_arrays
 from jaxsde.model.sde import SDE
 from jaxsde.numerics.arrays import aligned_empty, is_traced, padded_length
 from jaxsde.numerics.compiling import outermost_jit
-from jaxsde.numerics.inspection import depends_on_last_argument, index_out_of_range
+from jaxsde.numerics.inspection import depends_on_last_argument
 from jaxsde.numerics.machine import default_device
 from jaxsde.numerics.precision import in_float64, standard_promotion, traced_dtype
 from jaxsde.numerics.tracing import Traced, derivative_rules, trace
@@ -71,11 +71,7 @@ class Field:
         def in_precision(shape: tuple[int, ...], dtype: Any) -> Traced:
             x, t = jax.ShapeDtypeStruct((d,), dtype), jax.ShapeDtypeStruct((), dtype)
             traced = trace(lambda x, t: function(x.reshape(shape), t), x, t)
-            if beyond := index_out_of_range(traced.program.jaxpr):
-                raise ValueError(
-                    f"A function reads index {beyond[0]} of an array of length {beyond[1]}. "
-                    f"The grid has {d} axes."
-                )
+            require_indices_in_range(traced, "A function", f"The grid has {d} axes.")
             return traced
 
         def in_shape(shape: tuple[int, ...]) -> Any:

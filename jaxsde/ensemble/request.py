@@ -16,6 +16,7 @@ from jaxsde.ensemble.run import UNNAMED
 from jaxsde.ensemble.schemes import Scheme
 from jaxsde.ensemble.starts import FixedStart, read_start, real_array
 from jaxsde.ensemble.task import Task, Timing
+from jaxsde.model.advice import require_indices_in_range
 from jaxsde.model.noise_forms import Shape, brownian_shape
 from jaxsde.model.per_path import PerPath, map_per_path, per_path_arrays
 from jaxsde.model.sde import SDE
@@ -23,7 +24,6 @@ from jaxsde.moments.accumulator import KramersMoyal
 from jaxsde.numerics.arguments import whole_number
 from jaxsde.numerics.arrays import is_floating, namespace
 from jaxsde.numerics.index import WideIndex
-from jaxsde.numerics.inspection import index_out_of_range
 from jaxsde.numerics.keys import key_words
 from jaxsde.numerics.machine import default_device
 from jaxsde.numerics.philox import round_keys
@@ -166,11 +166,8 @@ def _trace_model(model: SDE, params: dict[str, Any], x: jax.ShapeDtypeStruct) ->
             jax.ShapeDtypeStruct((), x.dtype),
             map_per_path(one_path, params),
         )
-    if found := index_out_of_range(traced.program.jaxpr):
-        raise ValueError(
-            f"The model reads index {found[0]} of an array of length {found[1]}. Indices count "
-            f"from 0, and x0 gives the state the shape {x.shape}."
-        )
+    hint = f"Indices count from 0, and x0 gives the state the shape {x.shape}."
+    require_indices_in_range(traced, "The model", hint)
     return traced
 
 

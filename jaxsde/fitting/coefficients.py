@@ -7,9 +7,9 @@ from typing import Any, Self
 import jax
 from jax import Array
 
+from jaxsde.model.advice import require_indices_in_range
 from jaxsde.model.noise_forms import noise_covariance
 from jaxsde.model.sde import SDE
-from jaxsde.numerics.inspection import index_out_of_range
 from jaxsde.numerics.tracing import Traced, trace
 
 Family = Callable[[Any], SDE]  # From a vector of free parameters to the model.
@@ -33,9 +33,5 @@ class Approximation:
 
         x, t = (jax.ShapeDtypeStruct(shape, state.dtype) for shape in ((state.size,), ()))
         traced = trace(coefficients, theta, x, t)
-        if beyond := index_out_of_range(traced.program.jaxpr):
-            raise ValueError(
-                f"The model reads index {beyond[0]} of an array of length {beyond[1]}. "
-                f"The samples have shape {state.shape}."
-            )
+        require_indices_in_range(traced, "The model", f"The samples have shape {state.shape}.")
         return cls(traced)

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 
 import jax
 
-from jaxsde.numerics.tracing import ImpureFunctionError
+from jaxsde.numerics.inspection import index_out_of_range
+from jaxsde.numerics.tracing import ImpureFunctionError, Traced
 
 SPLIT_COMPLEX = "Make the real and imaginary parts two components of the state."
 
@@ -40,6 +41,14 @@ def explained_errors(subject: str, argument: str) -> Iterator[None]:
         raise ExplainedError(
             f"{subject} failed: {error}\nIt must take {argument}, and be written with jax.numpy."
         ) from error
+
+
+def require_indices_in_range(traced: Traced, subject: str, hint: str) -> None:
+    """JAX would clamp such an index without a word."""
+    if found := index_out_of_range(traced.program.jaxpr):
+        raise ValueError(
+            f"{subject} reads index {found[0]} of an array of length {found[1]}. {hint}"
+        )
 
 
 def suggestion(name: str, known: Collection[str]) -> str:

@@ -1,7 +1,5 @@
 """What the sums show to be wrong with the data, once all have been seen."""
 
-import inspect
-import traceback
 import warnings
 from typing import Any
 
@@ -18,6 +16,7 @@ from jaxsde.moments.layout import Layout
 from jaxsde.moments.options import lag_beyond_record
 from jaxsde.moments.terms import Terms
 from jaxsde.numerics.arrays import namespace
+from jaxsde.numerics.callers import level_of_caller
 from jaxsde.series.checks import coarse_values, constant_series, is_coarse
 
 _MOST_BIAS = 0.1  # As `relative_bias` gives it, which errs on the high side.
@@ -85,15 +84,6 @@ def _check_sampling(layout: Layout, terms: Terms) -> None:
             f"Successive increments have a correlation of {correlations[0]:.2f}: the record "
             f"{cause}. The limit at τ = 0 is then off beyond its error bars. See plot_lags().",
             ExtrapolationWarning,
-            stacklevel=_level_of_caller(),
+            stacklevel=level_of_caller(),
         )
         return
-
-
-def _level_of_caller() -> int:
-    """The user's call is further up from a recorder than from `kramers_moyal`."""
-    modules = (
-        frame.f_globals.get("__name__", "")
-        for frame, _ in traceback.walk_stack(inspect.currentframe())
-    )
-    return 1 + max(i for i, name in enumerate(modules) if name.startswith("jaxsde."))
