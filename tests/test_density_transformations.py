@@ -113,6 +113,13 @@ def test_other_orders_of_transformations(name):
         assert float(jax.jit(jax.grad(function))(0.5)) == pytest.approx(exact, rel=1e-6)
 
 
+def test_a_matrix_drift_is_not_rounded_on_a_gpu():
+    def rates(a):
+        return js.fokker_planck(catalog.VectorOU(a), PLANE).generator.data
+
+    assert "Precision.HIGHEST" in str(jax.make_jaxpr(rates)(np.eye(2)))
+
+
 def test_a_concrete_model_inside_jit_keeps_float64():
     found = []
     jax.jit(lambda: found.append(well(0.5).evolve(-1.0, 50.0)))()

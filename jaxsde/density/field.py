@@ -18,7 +18,12 @@ from jaxsde.numerics.arrays import aligned_empty, is_traced, padded_length
 from jaxsde.numerics.compiling import outermost_jit
 from jaxsde.numerics.inspection import depends_on_last_argument
 from jaxsde.numerics.machine import default_device
-from jaxsde.numerics.precision import in_float64, standard_promotion, traced_dtype
+from jaxsde.numerics.precision import (
+    full_matmul_precision,
+    in_float64,
+    standard_promotion,
+    traced_dtype,
+)
 from jaxsde.numerics.tracing import Traced, derivative_rules, trace
 
 _LEAST_POINTS, _MOST_POINTS = 2**12, 2**18
@@ -70,7 +75,8 @@ class Field:
     def _traced(cls, function: Callable[..., Any], d: int, at_traced_states: bool) -> Self:
         def in_precision(shape: tuple[int, ...], dtype: Any) -> Traced:
             x, t = jax.ShapeDtypeStruct((d,), dtype), jax.ShapeDtypeStruct((), dtype)
-            traced = trace(lambda x, t: function(x.reshape(shape), t), x, t)
+            with full_matmul_precision():
+                traced = trace(lambda x, t: function(x.reshape(shape), t), x, t)
             require_indices_in_range(traced, "A function", f"The grid has {d} axes.")
             return traced
 

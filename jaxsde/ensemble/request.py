@@ -27,6 +27,7 @@ from jaxsde.numerics.index import WideIndex
 from jaxsde.numerics.keys import key_words
 from jaxsde.numerics.machine import default_device
 from jaxsde.numerics.philox import round_keys
+from jaxsde.numerics.precision import full_matmul_precision
 from jaxsde.numerics.tracing import Traced, trace
 
 _MOST_PATHS_IN_ONE_CALL = 2**31 - 1
@@ -158,8 +159,7 @@ def _trace_model(model: SDE, params: dict[str, Any], x: jax.ShapeDtypeStruct) ->
     def one_path(values: Any) -> Any:
         return jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), values)
 
-    # GPUs round float32 matrix products to ten bits unless told otherwise.
-    with jax.default_matmul_precision(jax.default_matmul_precision.value or "highest"):
+    with full_matmul_precision():
         traced = trace(
             lambda x, t, params: model.with_params(**params).coefficients(x, t),
             x,

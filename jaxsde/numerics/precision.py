@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import NoReturn, TypeVar
 
 import jax
@@ -45,6 +45,11 @@ def standard_promotion() -> Iterator[None]:
     """For code that is shared with NumPy, and so relies on its rules whatever the user has set."""
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
         yield
+
+
+def full_matmul_precision() -> AbstractContextManager[None]:
+    """For tracing a model: GPUs round float32 matrix products to ten bits unless told otherwise."""
+    return jax.default_matmul_precision(jax.default_matmul_precision.value or "highest")
 
 
 def traced_dtype() -> np.dtype:
