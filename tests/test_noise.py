@@ -10,7 +10,7 @@ from randomgen import Philox
 from scipy import special, stats
 
 import jaxsde as js
-from jaxsde.ensemble.noise import GeneratedNoise
+from jaxsde.ensemble.streams import Streams
 from jaxsde.numerics.index import WideIndex
 from jaxsde.numerics.keys import key_words
 from jaxsde.numerics.normal import normal_pair
@@ -28,15 +28,15 @@ def encrypt(key, counter):
 
 
 @jax.jit
-def draw(noise, first_step):
+def draw(streams, first_step):
     """Normals of shape (8 steps, components, paths), as the time loop gets them."""
-    block = noise.block(first_step.plus(jnp.arange(8)), inline=True, split=True)
-    return jnp.array([block(j, jnp.float32(1)) for j in range(8)])
+    block = streams.normals(first_step.plus(jnp.arange(8)), range(2), inline=True, split=True)
+    return jnp.array([block(j) for j in range(8)])
 
 
-def source(seed, n_paths, n_components=1, first_path=0):
+def source(seed, n_paths, first_path=0):
     keys = round_keys(key_words(seed))
-    return GeneratedNoise(keys, WideIndex.of(first_path), n_paths, n_components)
+    return Streams(keys, WideIndex.of(first_path), n_paths)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_noise_depends_only_on_key_path_step_and_component(n_paths, d, every):
 @given(st.integers(0, 2**64 - 1), st.integers(1, 2**16 - 1), st.integers(1, 2**16 - 1))
 def test_counters_carry_past_two_to_the_32(seed, step_laps, path_laps):
     step, path = step_laps * 2**32 - 4, path_laps * 2**32 - 2
-    z = draw(source(seed, 4, 2, path), WideIndex.of(step)).transpose(0, 2, 1)
+    z = draw(source(seed, 4, path), WideIndex.of(step)).transpose(0, 2, 1)
     expected = reference.normals(seed, range(step, step + 8), range(path, path + 4), 2)
     np.testing.assert_allclose(z, expected, atol=3e-6)
     assert np.abs(z[4:, 2:] - reference.normals(seed, range(4), range(2), 2)).max() > 0.1
@@ -122,7 +122,7 @@ def test_distribution_tails_and_correlations(n_draws):
     lags = [(0, 1), *((1, lag) for lag in range(1, 6)), (2, 1), (3, 1), (3, 2), (3, 4096)]
     for i in range(n_draws):
         # The axes are seed, step, component and path.
-        z = np.stack([draw(source(s, n_paths, 2), WideIndex.of(8 * i)) for s in range(4)])
+        z = np.stack([draw(source(s, n_paths), WideIndex.of(8 * i)) for s in range(4)])
         z = z.astype(float)
         cells = (special.ndtr(z.ravel()) * n_bins).astype(int)
         histogram += np.bincount(cells, minlength=n_bins)

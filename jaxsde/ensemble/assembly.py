@@ -43,13 +43,18 @@ class Assembly:
 
 
 class RecordAssembly:
-    """One recorder's state and rows: for each of `n_paths`, or without it for a statistic."""
+    """One recorder's state and rows: for each of `n_paths`, or without it for a statistic.
 
-    def __init__(self, times: Times, n_paths: int | None = None) -> None:
+    `values` holds the length of a sweep's axis, which comes first.
+    """
+
+    def __init__(self, times: Times, values: tuple[int, ...], n_paths: int | None = None) -> None:
         self.times = times
+        self._values = tuple(map(range, values))
         self._path_axis = () if n_paths is None else (n_paths,)
-        self._state = Assembly(*self._path_axis)
-        self._rows = Assembly(*(() if times.every is None else (len(times),)), *self._path_axis)
+        time_axis = () if times.every is None else (len(times),)
+        self._state = Assembly(*values, *self._path_axis)
+        self._rows = Assembly(*values, *time_axis, *self._path_axis)
 
     @property
     def record(self) -> Record:
@@ -58,7 +63,7 @@ class RecordAssembly:
     def put_rows(self, rows: Any, numbers: range, paths: range) -> None:
         """Store the first rows of a buffer as the rows with these numbers."""
         if self.times.every is not None:
-            self._rows.put(rows, numbers, *self._place(paths))
+            self._rows.put(rows, *self._place(paths, numbers))
 
     def put_end(self, record: Record, paths: range) -> None:
         """Store the last state, and the row of a recorder that looks only at the end."""
@@ -66,5 +71,5 @@ class RecordAssembly:
         if self.times.every is None:
             self._rows.put(record.rows, *self._place(paths))
 
-    def _place(self, paths: range) -> tuple[range, ...]:
-        return (paths,) if self._path_axis else ()
+    def _place(self, paths: range, *numbers: range) -> tuple[range, ...]:
+        return *self._values, *numbers, *((paths,) if self._path_axis else ())

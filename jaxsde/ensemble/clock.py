@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from jaxsde.numerics.arguments import finite_number, positive_number
-from jaxsde.numerics.arrays import namespace
+from jaxsde.numerics.arrays import is_traced, namespace
 
 MOST_STEPS = 2**48  # The noise's counter has room for this many.
 
@@ -44,6 +44,12 @@ class Clock:
         """The time after a number of steps, or an array of them. Infinity stays infinite."""
         at_end = (steps >= float(self.n_steps)) & (steps < math.inf)
         return namespace(steps).where(at_end, self.t_end, self.t0 + steps * self.dt)
+
+    def moment(self, steps: Any) -> Any:
+        """The time after a real number of regular steps. It is float64 unless it is traced."""
+        steps = steps if is_traced(steps) else np.asarray(steps, np.float64)
+        t = self.t0 + steps * self.dt
+        return namespace(t).where((t > self.t_end) & (t < math.inf), self.t_end, t)
 
     def fits_float32(self, *, uses_time: bool) -> bool:
         """Whether float32 can hold a step and, if `t` is used, tell one from the next."""

@@ -5,29 +5,30 @@ compiles them and runs them on a tile.
 """
 
 import dataclasses
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsde.ensemble.block import take_block
-from jaxsde.ensemble.noise import STEPS_PER_DRAW
 from jaxsde.ensemble.plan import Plan
 from jaxsde.ensemble.probe import Ticks
 from jaxsde.ensemble.recorders.protocol import Record
+from jaxsde.ensemble.repetition import Grouping, repeat
+from jaxsde.ensemble.roster import Roster, advance_running
 from jaxsde.ensemble.segments import NEVER, Segment, Trips
 from jaxsde.ensemble.state import State
+from jaxsde.ensemble.step import Walkers, first_walkers, stop_step
+from jaxsde.ensemble.streams import STEPS_PER_DRAW
 from jaxsde.ensemble.task import Task
-
-T = TypeVar("T")
 
 
 class Carry(NamedTuple):
-    state: State
+    walkers: Walkers
     records: tuple[Record, ...]
+    roster: Roster | None
 
 
 class Ends(NamedTuple):
@@ -36,6 +37,8 @@ class Ends(NamedTuple):
     final: Array
     failed: Array
     failure_step: Array
+    stop_step: Array | None
+    tallies: tuple[Array, ...]
 
 
 class Outcome(NamedTuple):
@@ -45,61 +48,84 @@ class Outcome(NamedTuple):
 
 
 def begin(task: Task, plan: Plan) -> Carry:
-    # Given a constant start, XLA would spend seconds evaluating its first record while compiling.
-    starts = lax.optimization_barrier(task.start.draw().astype(task.dtype))
-    values = jnp.broadcast_to(starts.reshape(len(starts), -1).T, (starts[0].size, task.n_paths))
-    state = State.starting_at(values, split=plan.split)
-    x = state.shown(task.state_shape)
-    records = zip(task.probes, plan.capacities, strict=True)
-    return Carry(
-        state,
-        tuple(
-            probe.begin(task.timing.t0, x, capacity + plan.spare_rows)
-            for probe, capacity in records
-        ),
+    if task.swept:
+        return task.for_each_value(lambda task: begin(task, plan))
+    walkers = first_walkers(task, split=plan.split)
+    x = walkers.state.shown(task.state_shape)
+    records = tuple(
+        probe.begin(task.timing.t0, x, capacity + plan.spare_rows)
+        for probe, capacity in zip(task.probes, plan.capacities, strict=True)
     )
+    return Carry(walkers, records, Roster.of_all(task.n_paths, plan.squad) if plan.squad else None)
 
 
 def advance(
     task: Task, plan: Plan, carry: Carry, segment: Segment, trips: Trips | None = None
 ) -> Carry:
     """Run one segment. Without `trips` one program serves all, but has no reverse derivative."""
-    places = jnp.arange(plan.block, dtype=jnp.int32)
+    if task.swept:
+        return task.for_each_value(lambda task, at: advance(task, plan, at, segment, trips), carry)
+    task, places = task.with_constants(), jnp.arange(plan.block, dtype=jnp.int32)
     if plan.inline:
         # Given constants, XLA for GPUs computes each step's scalars in a kernel of their own.
         places, noise, timing = lax.optimization_barrier((places, task.noise, task.timing))
         task = dataclasses.replace(task, noise=noise, timing=timing)
     # The way back draws the noise again, which is cheaper than keeping it.
-    block = jax.checkpoint(partial(take_block, task, plan, segment), prevent_cse=False)
+    block = jax.checkpoint(partial(take_block, plan, segment), prevent_cse=False)
+    rounds, blocks = Grouping.of(*trips) if trips else (None, None)
+    # Without masks, a block past the end would take its steps.
+    is_guarded = not plan.ragged and any(each and each.is_padded for each in (rounds, blocks))
 
     def run_round(i: Array, carry: Carry) -> Carry:
         begin = segment.begin + i * segment.round_length
         end = jnp.minimum(begin + segment.round_length, segment.end)
         first = begin - begin % STEPS_PER_DRAW
-        if plan.dense:
-            state, seen = block(carry.state, first + places, begin, end)
-        else:
-            state = _repeat(
-                trips.blocks if trips else -((first - end) // plan.block),
-                lambda j, state: block(state, first + j * plan.block + places, begin, end)[0],
-                carry.state,
-            )
-            seen = jax.tree.map(lambda part: part[None], state)
-        if plan.stride is None:
-            return Carry(state, carry.records)
-        return Carry(state, _record(task, plan, segment, carry.records, seen, begin, end))
+        walkers, records, roster = carry
 
-    n_rounds = trips.rounds if trips else -((segment.begin - segment.end) // segment.round_length)
-    return _repeat(n_rounds, run_round, carry)
+        def nth_block(task: Task, walkers: Walkers, j: Array) -> Walkers:
+            def take(walkers: Walkers) -> Walkers:
+                return block(task, walkers, first + j * plan.block + places, begin, end)[0]
+
+            if is_guarded:
+                return lax.cond(first + j * plan.block < end, take, lambda same: same, walkers)
+            return take(walkers)
+
+        n_blocks = -((first - end) // plan.block)
+        if plan.dense:
+            walkers, seen = block(task, walkers, first + places, begin, end)
+        else:
+            if roster is None:
+                body = lambda j, walkers: nth_block(task, walkers, j)  # noqa: E731
+                walkers = repeat(blocks or n_blocks, body, walkers)
+            else:
+                age = segment.origin.plus(first).to_float(task.dtype)
+                walkers, roster = advance_running(
+                    task, plan, nth_block, n_blocks, age, walkers, roster
+                )
+            seen = jax.tree.map(lambda part: part[None], walkers.state)
+        if plan.stride is not None:
+            records = _record(task, plan, segment, records, seen, begin, end)
+        return Carry(walkers, records, roster)
+
+    n_rounds = -((segment.begin - segment.end) // segment.round_length)
+    return repeat(rounds or n_rounds, run_round, carry)
 
 
 def finish(task: Task, carry: Carry) -> Outcome:
     """What the end of the run adds. Rows written on the way stay in the carry."""
-    x = carry.state.shown(task.state_shape)
+    if task.swept:
+        return task.for_each_value(finish, carry)
+    state, _, tallies = carry.walkers
+    x = state.shown(task.state_shape)
     pairs = zip(task.probes, carry.records, strict=True)
     records = tuple(probe.end(record, task.timing.t_end, x) for probe, record in pairs)
-    steps = carry.state.failure_step
-    return Outcome(Ends(x, steps < jnp.inf, steps), steps.min(), records)
+    shaped = tuple(
+        jnp.asarray(rows).T.reshape(-1, *shape)
+        for rows, shape in zip(tallies, task.tally_shapes, strict=True)
+    )
+    steps = state.failure_step
+    ends = Ends(x, steps < jnp.inf, steps, stop_step(task, carry.walkers), shaped)
+    return Outcome(ends, steps.min(), records)
 
 
 def _record(
@@ -142,8 +168,3 @@ def _write(slots: Array, due: Array, buffer: Array, rows: Array, *, as_slab: boo
         return lax.dynamic_update_slice_in_dim(buffer, rows, slots[0], axis=0)
     beyond = len(buffer) + jnp.arange(len(slots), dtype=slots.dtype)
     return buffer.at[jnp.where(due, slots, beyond)].set(rows, mode="drop", unique_indices=True)
-
-
-def _repeat(count: Array | int, body: Callable[[Array, T], T], carry: T) -> T:
-    """A `scan` if `count` is a Python integer, and otherwise a `while_loop`."""
-    return lax.fori_loop(0, count, lambda i, carry: body(jnp.asarray(i, jnp.int32), carry), carry)

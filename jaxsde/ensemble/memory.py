@@ -12,7 +12,9 @@ from jaxsde.numerics.machine import require_memory
 
 def check_memory(tiling: Tiling, recorders: Sequence[Recorder], clock: Clock) -> None:
     task, (paths, device) = tiling.task, tiling.tiles[0]
-    ends = task.n_paths * ((math.prod(task.state_shape) + 2) * task.dtype.itemsize + 1)
+    # Tallies are copied once more, in up to twice the bits, to make their results.
+    numbers = math.prod(task.state_shape) + 2 + 3 * sum(map(math.prod, task.tally_shapes))
+    ends = task.n_paths * (numbers * task.dtype.itemsize + 1)
     recorded = 0
     for recorder, probe in zip(recorders, tiling.probes[len(paths)], strict=True):
         state, row = map(bytes_of, probe.shapes)
@@ -27,6 +29,7 @@ def check_memory(tiling: Tiling, recorders: Sequence[Recorder], clock: Clock) ->
     )
     subject = (
         f"The output of {task.n_paths:,} paths of shape {task.state_shape} "
-        f"over {clock.n_steps:,} steps"
+        f"over {clock.n_steps:,} steps{f', for {task.n_values:,} values,' if task.swept else ''}"
     )
-    require_memory(ends + recorded, subject, advice, device)
+    repeats = 2 * task.n_values if task.swept else 1  # A sweep's results are stacked at the end.
+    require_memory(repeats * (ends + recorded), subject, advice, device)

@@ -1,137 +1,81 @@
-"""Where the Brownian increments come from.
-
-Generated noise is a pure function of the key, the path, the step and the component: together
-the last three are the cipher's counter. One encryption serves four consecutive steps.
-"""
+"""Gives each step the random numbers that it needs, generated or as the caller supplied them."""
 
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike
 
-from jaxsde.ensemble.state import Rows
+from jaxsde.ensemble.draws import Dice, Draws, Needs
+from jaxsde.ensemble.lanes import Rows, as_rows
+from jaxsde.ensemble.streams import Block, Streams, excess_pair
+from jaxsde.model.per_path import PerPath
 from jaxsde.numerics.arrays import AnyArray
 from jaxsde.numerics.index import WideIndex
-from jaxsde.numerics.normal import normal_pair
-from jaxsde.numerics.philox import Words, philox
-
-STEPS_PER_DRAW = 4
-MOST_PATHS = 2**48
-_LEAST_VECTORIZED_PATHS = 24
-_START_COMPONENT = np.uint32(2**32 - 1)  # No state has this many components.
-
-# From a step's place in its block and the root of its length, to its Brownian increments.
-BlockNoise = Callable[[Any, Array], Rows]
-
-
-class NoiseSource(Protocol):
-    def for_paths(self, paths: range) -> "NoiseSource":
-        """The noise of some of the paths."""
-
-    def block(self, steps: WideIndex, *, inline: bool, split: bool) -> BlockNoise:
-        """The noise of consecutive steps. `STEPS_PER_DRAW` divides the first, and their count.
-
-        With `inline`, steps are asked for by Python integers, and otherwise by traced ones.
-        With `split`, the increments come as a list.
-        """
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class GeneratedNoise:
-    round_keys: AnyArray
-    first_path: WideIndex
-    n_paths: int = dataclasses.field(metadata={"static": True})
-    n_components: int = dataclasses.field(default=1, metadata={"static": True})
+class Noise:
+    streams: Streams | None
+    increments: AnyArray | None  # The caller's, of shape (steps, paths, motions).
+    substeps: Any  # If given, a step follows the Brownian path of this many shorter ones.
+    motions: int = dataclasses.field(metadata={"static": True})
+    needs: Needs = dataclasses.field(metadata={"static": True})
 
-    def for_paths(self, paths: range) -> "GeneratedNoise":
-        first = (int(self.first_path.high) << 32) + int(self.first_path.low) + paths.start
-        return dataclasses.replace(self, first_path=WideIndex.of(first), n_paths=len(paths))
-
-    def block(self, steps: WideIndex, *, inline: bool, split: bool) -> BlockNoise:
-        normals = self._inline(steps) if inline else self._buffered(steps, split)
-        return lambda j, root_dt: jax.tree.map(
-            lambda z: root_dt * z.astype(root_dt.dtype), normals(j)
+    def for_paths(self, paths: range) -> "Noise":
+        supplied = self.increments
+        return dataclasses.replace(
+            self,
+            streams=self.streams and self.streams.for_paths(paths),
+            increments=None if supplied is None else supplied[:, paths.start : paths.stop],
         )
 
-    def start_keys(self) -> Array:
-        """A JAX key for each path, independent of its noise."""
-        words = self._bits(WideIndex.of(0), _START_COMPONENT)[:2]
-        return jax.random.wrap_key_data(jnp.stack(words, axis=-1), impl="threefry2x32")
+    def selected(self, offsets: Array) -> "Noise":
+        """The noise of some paths, by their places in the group. Increments cannot be selected."""
+        return dataclasses.replace(self, streams=self.streams and self.streams.selected(offsets))
 
-    def _bits(self, step: WideIndex, component: ArrayLike, paths: Array | None = None) -> Words:
-        """`paths` counts from the first of this group, and defaults to all of them."""
-        paths = jnp.arange(self.n_paths, dtype=jnp.uint32) if paths is None else paths
-        path = self.first_path.plus(paths)
-        path_high, step_high = jnp.broadcast_arrays(path.high, step.high)
-        # The first round multiplies only words 0 and 2, so it moves out of the time loop.
-        return philox(self.round_keys, (component, step.low, path.low, path_high << 16 | step_high))
+    def dice(self, step: WideIndex) -> Dice:
+        assert self.streams is not None
+        dice = self.streams.dice(step)
+        return dice._replace(path=PerPath(dice.path), substeps=self.substeps)
 
-    def _inline(self, steps: WideIndex) -> Callable[[Any], Rows]:
-        """Separate values for each step and component, which XLA fuses into their one use."""
-        normals: list[Rows] = []
-        for j in range(0, len(steps.low), STEPS_PER_DRAW):
-            step = steps.at(j)
-            draws = [self._draw(step, np.uint32(i)) for i in range(self.n_components)]
-            normals += map(list, zip(*draws, strict=True))
-        return normals.__getitem__
+    def block(
+        self, steps: WideIndex, *, inline: bool, split: bool
+    ) -> Callable[[Any, Array], Draws]:
+        """From a step's place among `steps` and the root of its length, to its draws."""
+        normals, extra, excess = self._generated(steps, inline, split)
 
-    @jax.jit  # Traced once, however many draws a block holds.
-    def _draw(self, step: WideIndex, component: Array) -> tuple[Array, ...]:
-        a, b, c, d = self._bits(step, component)
-        return *normal_pair(a, b), *normal_pair(c, d)
+        def draws(j: Any, root_dt: Array) -> Draws:
+            def read(block: Block | None) -> Rows | None:
+                return block and jax.tree.map(lambda z: z.astype(root_dt.dtype), block(j))
 
-    def _buffered(self, steps: WideIndex, split: bool) -> Callable[[Any], Rows]:
-        """Arrays for the whole block, with two steps in each complex element.
+            if self.increments is None:
+                dw = jax.tree.map(lambda z: root_dt * z, read(normals))
+            else:  # Past the end the index is clamped, and the step is discarded.
+                step = lax.dynamic_index_in_dim(self.increments, steps.at(j).low, keepdims=False)
+                dw = as_rows(step.T, split=split)
+            dice = self.dice(steps.at(j)) if self.needs.dice else None
+            return Draws(dw, read(extra), read(excess), dice)
 
-        XLA on the CPU runs a fused loop again for each output, and two floats are the most that
-        one output can hold. So each draw is encrypted twice, once for either half.
-        """
-        # Only the last axis is vectorized, so it must be a long one.
-        step_axis = 0 if self.n_paths >= _LEAST_VECTORIZED_PATHS else 2
+        return draws
 
-        def buffer(components: np.ndarray) -> Array:
-            pair = jnp.arange(len(steps.low) // 2, dtype=jnp.uint32)
-            pair, component, path = (
-                jnp.moveaxis(axis, 0, step_axis)
-                for axis in jnp.ix_(pair, components, jnp.arange(self.n_paths, dtype=jnp.uint32))
-            )
-            a, b, c, d = self._bits(steps.at(0).plus(pair // 2 * STEPS_PER_DRAW), component, path)
-            early = pair % 2 == 0
-            return lax.complex(*normal_pair(jnp.where(early, a, c), jnp.where(early, b, d)))
-
-        def read(buffer: Array, j: Array) -> Array:
-            pair = lax.dynamic_index_in_dim(buffer, j >> 1, step_axis, keepdims=False)
-            return jnp.where(j & 1 == 0, pair.real, pair.imag)
-
-        components = np.arange(self.n_components, dtype=np.uint32)
-        if not split:
-            return partial(read, buffer(components))
-        # One buffer for each, since LLVM does not vectorize a loop that reads one at two places.
-        buffers = list(map(jax.jit(buffer), components[:, None]))
-        return lambda j: [read(each, j)[0] for each in buffers]
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class SuppliedNoise:
-    """The caller's increments, of shape (steps, paths, m)."""
-
-    increments: AnyArray
-
-    def for_paths(self, paths: range) -> "SuppliedNoise":
-        return SuppliedNoise(self.increments[:, paths.start : paths.stop])
-
-    def block(self, steps: WideIndex, *, inline: bool, split: bool) -> BlockNoise:
-        def increment(j: Any, root_dt: Array) -> Rows:
-            # Past the end the index is clamped, and the step is discarded.
-            rows = lax.dynamic_index_in_dim(self.increments, steps.at(j).low, keepdims=False).T
-            return list(rows) if split else rows
-
-        return increment
+    def _generated(self, steps: WideIndex, inline: bool, split: bool) -> list[Block | None]:
+        streams, m, needs = self.streams, self.motions, self.needs
+        if streams is None:
+            return [None] * 3
+        extra = excess = None
+        if self.substeps is not None:
+            normals, areas = streams.coarsened(steps, self.substeps, m, split=split)
+            extra = areas if needs.extra else None
+            # Far from the counters of the short steps, which these must not depend on.
+            steps = steps._replace(high=steps.high + 1)
+        else:
+            block = partial(streams.normals, steps, inline=inline, split=split)
+            normals = block(range(m))
+            extra = block(range(m, m + needs.extra)) if needs.extra else None
+        if needs.excess:
+            excess = streams.block(excess_pair, steps, range(needs.excess), inline, split)
+        return [normals, extra, excess]

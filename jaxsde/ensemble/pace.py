@@ -57,12 +57,12 @@ class Pace:
         if self._stopped:
             raise InterruptedError("The run was stopped.")
 
-    def report(self, path_steps: int, seconds: float) -> None:
-        """Count a finished segment."""
+    def report(self, path_steps: int, taken: int, seconds: float) -> None:
+        """Count a finished segment. Of its steps, at least `taken` were not spared by stops."""
         with self._lock:
-            affordable = path_steps * _SEGMENT_SECONDS / max(seconds, 1e-6)
+            affordable = taken * _SEGMENT_SECONDS / max(seconds, 1e-6)
             # A short remainder, slowed by its overhead, says nothing against the present size.
-            if seconds > _SEGMENT_SECONDS or affordable > self._path_steps_per_segment:
+            if taken and (seconds > _SEGMENT_SECONDS or affordable > self._path_steps_per_segment):
                 self._path_steps_per_segment = affordable
             if self._bar is not None:
                 self._bar.update(path_steps)

@@ -11,13 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsde.ensemble.clock import Clock, Times
-from jaxsde.ensemble.noise import STEPS_PER_DRAW
 from jaxsde.ensemble.probe import Probe
+from jaxsde.ensemble.streams import STEPS_PER_DRAW
 from jaxsde.ensemble.task import Task
 from jaxsde.numerics.arrays import bytes_of
 
 _LEAST_INLINE_STRIDE = 8
 _LEAST_INLINE_CPU_PATHS = 256
+_CPU_SQUAD = 1024
 _MOST_FULLY_UNROLLED = 4  # With more components, a full block takes a minute to compile.
 _NOISE_BUFFER_ELEMENTS = 2**16
 _BUFFERED_BLOCKS = 8, 1024  # The shortest and the longest.
@@ -46,26 +47,38 @@ class Plan:
     ragged: bool  # Some steps of a block may be discarded, and the run's last may be short.
     capacities: tuple[int, ...]  # Rows that each recorder's buffer can keep.
     spare_rows: int  # Further rows in each buffer, which may be overwritten.
+    squad: int | None = None  # Where paths stop, how many of the others advance together.
 
 
 def make_plan(task: Task, clock: Clock, *, on_cpu: bool, streaming: bool) -> Plan:
     """With `streaming`, rows pass through a small buffer; otherwise the buffer holds them all."""
     platform = _CPU if on_cpu else _ACCELERATOR
     stride = math.gcd(*(probe.every or 0 for probe in task.probes)) or None
-    components = max(math.prod(task.state_shape), math.prod(task.brownian_shape))
+    components = task.components
     split = inline = components <= platform.most_split_components
     is_seen_often = stride is not None and stride < _LEAST_INLINE_STRIDE
+    squad = None
+    if task.stoppers and not is_seen_often:
+        squad = task.n_paths
+        if on_cpu and task.noise.increments is None and squad > 2 * _CPU_SQUAD:
+            squad = _CPU_SQUAD
+    lanes = squad or task.n_paths
     if on_cpu:
         # A CPU fuses only what has a single output.
-        inline = task.width == 1 and task.n_paths >= _LEAST_INLINE_CPU_PATHS and not is_seen_often
+        is_single = task.width == 1 and not (task.followers or task.is_colored)
+        inline = is_single and lanes >= _LEAST_INLINE_CPU_PATHS and not is_seen_often
+    inline = inline and not task.has_loops and task.noise.substeps is None
 
     if inline:
         longest = platform.inline_block if components <= _MOST_FULLY_UNROLLED else STEPS_PER_DRAW
         overhead, dense = platform.inline_overhead, is_seen_often
     else:
-        affordable = _NOISE_BUFFER_ELEMENTS // (task.n_paths * task.width)
+        affordable = _NOISE_BUFFER_ELEMENTS // (lanes * task.width)
         longest, overhead = int(np.clip(affordable, *_BUFFERED_BLOCKS)), _BUFFERED_OVERHEAD
-        dense = stride is not None and stride < longest
+        dense = stride is not None and stride < longest and squad is None
+        if task.has_loops or task.noise.substeps is not None:
+            # Steps are dear here, so a short run should not discard many.
+            longest = min(longest, max(STEPS_PER_DRAW, 1 << (clock.n_steps - 1).bit_length()))
 
     even_block = math.gcd(longest, clock.n_steps, stride or 0)
     is_even = even_block >= platform.least_even_block and clock.last_dt == clock.dt
@@ -89,7 +102,8 @@ def make_plan(task: Task, clock: Clock, *, on_cpu: bool, streaming: bool) -> Pla
         return max(ticks + 1, few, min(many, 1 << n_rows.bit_length()))
 
     capacities = tuple(map(capacity, task.probes))
-    return Plan(block, inline, split, stride, dense, ragged, capacities, ticks if streaming else 0)
+    spare_rows = ticks if streaming else 0
+    return Plan(block, inline, split, stride, dense, ragged, capacities, spare_rows, squad)
 
 
 def overhang(stride: int) -> int:

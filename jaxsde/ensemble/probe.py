@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxsde.ensemble.recorders.autocorrelation import Autocorrelation
+from jaxsde.ensemble.recorders.functionals import Functional
 from jaxsde.ensemble.recorders.kramers_moyal import KramersMoyalRecorder
 from jaxsde.ensemble.recorders.moments import Moments
 from jaxsde.ensemble.recorders.paths import Final, Paths
@@ -52,6 +54,7 @@ class Probe(Protocol):
 class _TracedProbe:
     init: Traced
     update: Traced
+    summarize: Traced | None  # Cuts the last state down to what `merge` and `finish` need.
     every: int | None = dataclasses.field(metadata={"static": True})
 
     @property
@@ -83,15 +86,16 @@ class _TracedProbe:
         return Record(*jax.vmap(self.update)(state, *ticks))
 
     def end(self, record: Record, t: Array, x: Array) -> Record:
-        if self.every is None:
-            return Record(*self.update(record.state, t, x))
-        return Record(record.state, None)
+        state, row = self.update(record.state, t, x) if self.every is None else (record.state, None)
+        return Record(state if self.summarize is None else self.summarize(state), row)
 
 
 def make_probe(recorder: Recorder, x: jax.ShapeDtypeStruct) -> Probe:
     """Trace a recorder for a group of paths of the shape and dtype of `x`."""
     if isinstance(recorder, KramersMoyalRecorder):
         return recorder.probe(x)
+    if isinstance(recorder, Functional):
+        recorder = Final()  # Its follower does the work.
     if type(recorder) in (Paths, Final, Moments) and isinstance(recorder, Hashable):
         return _traced_once(recorder, x, jax.enable_x64.value)
     return _traced(recorder, x)
@@ -117,7 +121,13 @@ def _traced(recorder: Recorder, x: jax.ShapeDtypeStruct) -> Probe:
     with explained_errors(subject, f"a group of paths of shape {x.shape}"):
         init = trace(recorder.init, x)
         t = jax.ShapeDtypeStruct((), x.dtype)
-        probe = _TracedProbe(init, trace(update, init.output, t, x), recorder.every)
+        updated = trace(update, init.output, t, x)
+        summarize = (
+            trace(recorder.summarize, init.output)
+            if isinstance(recorder, Autocorrelation)
+            else None
+        )
+        probe = _TracedProbe(init, updated, summarize, recorder.every)
     if _dtypes(probe.shapes.state) != _dtypes(init.output):
         raise ValueError(f"{subject} must keep the dtypes that `init` gives its state.")
     has_path_axis = (leaf.shape[:1] == x.shape[:1] for leaf in jax.tree.leaves(probe.shapes))

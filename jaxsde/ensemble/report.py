@@ -7,9 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsde.ensemble.clock import Clock, Times
+from jaxsde.ensemble.clock import Times
 from jaxsde.ensemble.loop import Outcome
-from jaxsde.ensemble.recorders.protocol import Record, Recorder, Statistic
+from jaxsde.ensemble.recorders.functionals import Functional, Tally
+from jaxsde.ensemble.recorders.protocol import Record, Recorder, Sample, Statistic
 from jaxsde.ensemble.run import Run
 from jaxsde.numerics.arrays import is_floating, is_traced, namespace
 
@@ -18,16 +19,19 @@ class FailedPathsWarning(RuntimeWarning):
     """Some paths became infinite or NaN."""
 
 
-def make_run(
-    outcome: Outcome, recorders: Mapping[str, Recorder], clock: Clock, has_path_axis: bool
-) -> Run:
+def make_run(outcome: Outcome, recorders: Mapping[str, Recorder], sample: Sample) -> Run:
     ends, first_failure, records = outcome
+    clock, has_path_axis = sample.clock, sample.n_paths is not None
     if not is_traced(first_failure):
         first_failure = np.asarray(first_failure)
-    results = {}
+    if not has_path_axis:
+        ends = _squeezed(ends, 0)
+    results, tallies = {}, iter(ends.tallies)
     for (name, recorder), record in zip(recorders.items(), records, strict=True):
         times = Times(clock, recorder.every)
-        if isinstance(recorder, Statistic):
+        if isinstance(recorder, Functional):
+            record = Record(Tally(next(tallies), ends.final, ends.failed, ends.stop_step), None)
+        elif isinstance(recorder, Statistic):
             if is_traced(first_failure) or first_failure < np.inf:
                 record = _spoiled(record, times, first_failure)
         elif not has_path_axis:
@@ -35,16 +39,18 @@ def make_run(
             record = Record(_squeezed(record.state, 0), _squeezed(record.rows, rows_axis))
         with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
             results[name] = recorder.finish(record, times)
-    final, failed, failure_step = ends if has_path_axis else _squeezed(ends, 0)
-    run = Run(final, failed, results, failure_step, clock, has_path_axis)
-    if not is_traced(first_failure) and first_failure < np.inf:
-        warnings.warn(
-            f"{run.failure_report}: they became infinite or NaN, and statistics are NaN from then "
-            "on. See run.failed and run.failure_time. A smaller dt helps if the model is stable.",
-            FailedPathsWarning,
-            stacklevel=3,
-        )
-    return run
+    return Run(
+        ends.final, ends.failed, results, ends.failure_step, ends.stop_step, clock, has_path_axis
+    )
+
+
+def warn_of_failures(run: Run) -> None:
+    warnings.warn(
+        f"{run.failure_report}: they became infinite or NaN, and statistics are NaN from then "
+        "on. See run.failed and run.failure_time. A smaller dt helps if the model is stable.",
+        FailedPathsWarning,
+        stacklevel=3,
+    )
 
 
 def _spoiled(record: Record, times: Times, first_failure: Any) -> Record:
@@ -67,7 +73,11 @@ def _spoiled(record: Record, times: Times, first_failure: Any) -> Record:
 
 def _squeezed(tree: Any, axis: int) -> Any:
     def squeeze(leaf: jax.Array) -> jax.Array:
-        if is_traced(leaf) or next(iter(leaf.devices())).platform != "cpu":
+        if (
+            is_traced(leaf)
+            or not isinstance(leaf, jax.Array)
+            or next(iter(leaf.devices())).platform != "cpu"
+        ):
             return leaf.squeeze(axis)
         # Through NumPy it takes neither a copy nor a compilation.
         return jax.device_put(np.asarray(leaf).squeeze(axis))

@@ -1,6 +1,7 @@
 """The result of a simulation."""
 
 import dataclasses
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -24,7 +25,7 @@ class Run:
     """What `simulate` returns. `run[name]` is the result of the recorder of that name.
 
     Attributes:
-        final: The states at `t_end`, NaN for failed paths.
+        final: The states at `t_end`, or where paths stopped. NaN for failed paths.
         failed: For each path, whether it became infinite or NaN.
         results: The recorders' results by name.
     """
@@ -33,6 +34,7 @@ class Run:
     failed: Array
     results: dict[str, Any]
     _failure_step: Array
+    _stop_step: Array | None
     clock: Clock = dataclasses.field(metadata={"static": True})
     has_path_axis: bool = dataclasses.field(metadata={"static": True})
 
@@ -70,6 +72,19 @@ class Run:
         return self.clock.time(step if is_traced(step) else np.asarray(step, np.float64))
 
     @property
+    def stop_time(self) -> AnyArray:
+        """For each path, when an absorbing wall or a `FirstPassage` stopped it, or infinity."""
+        if self._stop_step is None:
+            return np.full(np.shape(self.failed), np.inf)
+        return self.clock.moment(self._stop_step)
+
+    def at(self, index: int) -> "Run":
+        """The run for one value of a sweep."""
+        if np.ndim(self.failed) == self.has_path_axis:
+            raise ValueError("This run has no sweep.")
+        return jax.tree.map(itemgetter(index), self)
+
+    @property
     def failure_report(self) -> str:
         """How many paths failed, and when the first did."""
         failed = np.asarray(self.failed)
@@ -97,6 +112,8 @@ class Run:
             f"to {clock.t_end:.10g}, final of shape {np.shape(self.final)}"
             + ("" if is_traced(self.failed) else f"; {self.failure_report}")
         ]
+        if np.ndim(self.failed) > self.has_path_axis:
+            return f"{lines[0]}\nEach array has the values first. See run.at(i) for one of them."
         for name, result in self.results.items():
             if result is not None:
                 lines.append(repr(result) if name == UNNAMED else f"[{name!r}] {result!r}")
@@ -105,6 +122,8 @@ class Run:
     def plot(self, ax: "Axes | None" = None, *, most: int = 50) -> "Axes":
         """Draw the first `most` stored paths."""
         paths = self._paths
+        if np.ndim(self.failed) > self.has_path_axis:
+            raise ValueError("This run has several values. Draw one of them: run.at(i).plot().")
         if not self.has_path_axis:
             paths = dataclasses.replace(paths, x=paths.x[:, None])
         return paths.plot(ax, most=most)

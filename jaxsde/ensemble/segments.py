@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsde.ensemble.clock import Clock, Times
-from jaxsde.ensemble.noise import STEPS_PER_DRAW
 from jaxsde.ensemble.plan import Plan, overhang
+from jaxsde.ensemble.streams import STEPS_PER_DRAW
 from jaxsde.numerics.index import WideIndex
 
 LONGEST_SEGMENT = 2**30

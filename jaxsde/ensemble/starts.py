@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsde.ensemble.noise import GeneratedNoise
+from jaxsde.ensemble.streams import Streams
 from jaxsde.model.advice import SPLIT_COMPLEX, explained_errors
 from jaxsde.model.per_path import PerPath
 from jaxsde.numerics.arrays import AnyArray, is_traced
@@ -46,7 +46,7 @@ class FixedStart:
 @dataclasses.dataclass(frozen=True)
 class RandomStart:
     sample: Traced
-    keys: GeneratedNoise
+    keys: Streams
 
     @property
     def state(self) -> jax.ShapeDtypeStruct:
@@ -59,7 +59,7 @@ class RandomStart:
         return jax.vmap(self.sample)(self.keys.start_keys())
 
 
-def read_start(x0: Any, keys: GeneratedNoise | None) -> Start:
+def read_start(x0: Any, keys: Streams | None) -> Start:
     start: Start
     if callable(x0):
         if keys is None:

@@ -14,8 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-# Numbers for each component and path: a list with an array for each component, or one array.
-Rows = list[Array] | Array
+from jaxsde.ensemble.lanes import Rows, as_rows
 
 
 class State(NamedTuple):
@@ -24,8 +23,7 @@ class State(NamedTuple):
     @classmethod
     def starting_at(cls, x: Array, *, split: bool) -> Self:
         """Pack values of shape (d, paths)."""
-        packed = lax.complex(x, jnp.zeros_like(x))
-        return cls(list(packed) if split else packed)
+        return cls(as_rows(lax.complex(x, jnp.zeros_like(x)), split=split))
 
     @property
     def rows(self) -> Rows:
@@ -47,14 +45,23 @@ class State(NamedTuple):
         packed = lax.stop_gradient(jnp.asarray(self.packed))
         return jnp.where(jnp.isfinite(packed.real), jnp.inf, packed.imag).min(axis=0)
 
+    def moved_to(self, rows: Rows, steps_done: Array) -> "State":
+        """Replace the values, and drop the rounding errors of those that change."""
+
+        def move(packed: Array, new: Array) -> Array:
+            x, note = packed.real, packed.imag
+            is_kept = (new == x) | ~jnp.isfinite(x)
+            fresh = jnp.where(jnp.isfinite(new), 0, steps_done)
+            return lax.complex(jnp.where(jnp.isfinite(x), new, x), jnp.where(is_kept, note, fresh))
+
+        return State(jax.tree.map(move, self.packed, rows))
+
     def add(self, terms: Sequence[Rows], steps_done: Array, active: Array | None) -> "State":
         """Add the terms of a step, unless `active` is given and false."""
 
         def add_to(packed: Array, *terms: Array) -> Array:
             x, note = packed.real, packed.imag
-            change = sum(terms, note)
-            total = x + change
-            error = lax.stop_gradient(change - (total - x))
+            total, error = compensated_sum(x, sum(terms, note))
             # A sum never returns from infinity or NaN, so the first failure is the one that stays.
             failure = jnp.where(jnp.isfinite(x), steps_done, note)
             new = total, jnp.where(jnp.isfinite(total), error, failure)
@@ -63,3 +70,9 @@ class State(NamedTuple):
             return lax.complex(jnp.where(active, new[0], x), jnp.where(active, new[1], note))
 
         return State(jax.tree.map(add_to, self.packed, *terms))
+
+
+def compensated_sum(x: Array, change: Array) -> tuple[Array, Array]:
+    """The sum, and the part of `change` that rounding left out of it."""
+    total = x + change
+    return total, lax.stop_gradient(change - (total - x))

@@ -2,25 +2,29 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
 import numpy as np
 from jax import Array
 
 from jaxsde.ensemble.clock import Clock
-from jaxsde.ensemble.noise import NoiseSource
+from jaxsde.ensemble.followers.targets import Target
+from jaxsde.ensemble.jumps import Jumps
+from jaxsde.ensemble.noise import Noise
 from jaxsde.ensemble.probe import Probe, make_probe
 from jaxsde.ensemble.recorders.protocol import Recorder
-from jaxsde.ensemble.schemes import Scheme, Terms
+from jaxsde.ensemble.schemes.colored import Colored
+from jaxsde.ensemble.schemes.protocol import Scheme
 from jaxsde.ensemble.starts import Start
-from jaxsde.ensemble.state import Rows
+from jaxsde.ensemble.walls import Walls
 from jaxsde.model.noise_forms import Shape, brownian_shape
-from jaxsde.model.per_path import PerPath, map_per_path, path_axes, unmarked
-from jaxsde.numerics.componentwise import Components, componentwise
+from jaxsde.model.per_path import PerPath, map_per_path, path_axes, per_path_arrays, unmarked
 from jaxsde.numerics.inspection import widest_value
 from jaxsde.numerics.tracing import Traced
+
+T = TypeVar("T")
 
 
 class Timing(NamedTuple):
@@ -46,11 +50,17 @@ class Task:
     coefficients: Traced  # From one path's (x, t, params) to its drift and noise.
     params: dict[str, Any]
     start: Start
-    noise: NoiseSource
+    noise: Noise
     timing: Timing
-    scheme: Scheme = dataclasses.field(metadata={"static": True})
+    scheme: Scheme
+    walls: Walls | None
+    jumps: Jumps | None
+    followers: tuple[Any, ...]  # Those of the recorders, in their order, and then absorbing walls.
+    tally_shapes: tuple[Shape, ...] = dataclasses.field(metadata={"static": True})
     n_paths: int = dataclasses.field(metadata={"static": True})
     probes: tuple[Probe, ...] = ()
+    constants: Any = None  # The scheme's, for a regular step and for the last.
+    swept: dict[str, Any] | None = None  # Parameters with several values along a first axis.
 
     @property
     def state_shape(self) -> Shape:
@@ -65,10 +75,39 @@ class Task:
         return brownian_shape(self.state_shape, self.coefficients.output[1].shape)
 
     @property
+    def is_colored(self) -> bool:
+        return isinstance(self.scheme, Colored)
+
+    @property
+    def has_events(self) -> bool:
+        return bool(self.walls or self.jumps or self.followers)
+
+    @property
+    def has_loops(self) -> bool:
+        return self.scheme.has_loops or self.jumps is not None
+
+    @property
+    def stoppers(self) -> list[int]:
+        """The places of the followers that stop a path."""
+        return [
+            i for i, each in enumerate(self.followers) if isinstance(each, Target) and each.stops
+        ]
+
+    @property
+    def n_values(self) -> int:
+        return len(jax.tree.leaves(self.swept)[0]) if self.swept else 1
+
+    @property
+    def components(self) -> int:
+        """The most numbers that one path keeps or draws for one purpose."""
+        tallies = (math.prod(shape[1:]) for shape in self.tally_shapes)
+        return max(math.prod(self.state_shape), self.noise.motions, *tallies)
+
+    @property
     def width(self) -> int:
         """The size of the largest array that a step of one path needs."""
         jaxpr = self.coefficients.program.jaxpr
-        return max(widest_value(jaxpr, jaxpr.invars[:1]), math.prod(self.brownian_shape))
+        return max(widest_value(jaxpr, jaxpr.invars[:1]), self.scheme.width(self.components))
 
     def observed_by(self, recorders: Sequence[Recorder]) -> "Task":
         x = jax.ShapeDtypeStruct((self.n_paths, *self.state_shape), self.dtype)
@@ -79,29 +118,44 @@ class Task:
             return self
         return dataclasses.replace(
             self,
-            params=map_per_path(
-                lambda values: PerPath(jax.tree.map(lambda a: a[paths.start : paths.stop], values)),
-                self.params,
-            ),
+            params=_of_paths(self.params, slice(paths.start, paths.stop)),
             start=self.start.for_paths(paths),
             noise=self.noise.for_paths(paths),
             n_paths=len(paths),
         )
 
-    def terms(self, x: Rows, t: Array, dt: Array, dw: Rows) -> list[Rows]:
-        """The terms of one step of the scheme for all paths, each in the same form as `x`."""
+    def selected(self, paths: Array) -> "Task":
+        """Enough to go on with some of the paths, once they have started."""
+        params, constants = _of_paths((self.params, self.constants), paths)
+        noise = self.noise.selected(paths)
+        return dataclasses.replace(
+            self, params=params, constants=constants, noise=noise, n_paths=len(paths)
+        )
 
-        def one_path(x: Rows, dw: Rows, params: dict[str, Any]) -> Any:
-            def terms(x: Array, dw: Array) -> Terms:
-                return self.scheme.terms(lambda x, t: self.coefficients(x, t, params), x, t, dt, dw)
+    def with_constants(self) -> "Task":
+        def for_both_steps(params: dict[str, Any]) -> Any:
+            lengths = self.timing.dt, self.timing.last_dt
+            return [self.scheme.constants(params, dt) for dt in lengths]
 
-            arguments = _shaped(x, self.state_shape), _shaped(dw, self.brownian_shape)
-            return componentwise(terms, *arguments) if isinstance(x, list) else terms(*arguments)
+        if per_path_arrays(self.params):
+            each = jax.vmap(for_both_steps, [path_axes(self.params)])(unmarked(self.params))
+            constants: Any = PerPath(each)
+        else:
+            constants = for_both_steps(self.params)
+        return dataclasses.replace(
+            self, constants=constants if jax.tree.leaves(constants) else None
+        )
 
-        params = unmarked(self.params)
-        in_axes = -1, -1, path_axes(self.params)
-        return jax.vmap(one_path, in_axes, out_axes=-1)(x, dw, params)
+    def at(self, values: dict[str, Any]) -> "Task":
+        """The task for one value of each swept parameter."""
+        return dataclasses.replace(self, params=self.params | values, swept=None)
+
+    def for_each_value(self, function: Callable[..., T], *mapped: Any) -> T:
+        """`function(task, *mapped)`. In a sweep, `mapped` and the result have the values first."""
+        if not self.swept:
+            return function(self, *mapped)
+        return jax.vmap(lambda values, *each: function(self.at(values), *each))(self.swept, *mapped)
 
 
-def _shaped(rows: Rows, shape: Shape) -> Any:
-    return Components.of(rows, shape) if isinstance(rows, list) else rows.reshape(shape)
+def _of_paths(tree: Any, paths: Any) -> Any:
+    return map_per_path(lambda values: PerPath(jax.tree.map(lambda a: a[paths], values)), tree)

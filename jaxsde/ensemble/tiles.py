@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import jax
+import numpy as np
 
 from jaxsde.ensemble.clock import Clock
 from jaxsde.ensemble.probe import Probe
@@ -14,7 +15,10 @@ from jaxsde.ensemble.task import Task
 from jaxsde.numerics.machine import core_count
 
 _CPU_TILE_ELEMENTS = 2**15  # Within the cache, and enough work to hide Python's share.
+_THINNED_TILE_ELEMENTS = 2**18  # A squad keeps to the cache, and each tile waits for its last path.
 _ACCELERATOR_TILE_ELEMENTS = 2**26
+_LEAST_FULL_BATCH = 32
+_SWEPT_TILE_FACTOR = 4
 _LEAST_PATHS = 32
 _LEAST_THREADED_WORK = 2**21
 
@@ -36,28 +40,54 @@ class Tiling:
     tiles: list[Tile]
     n_workers: int
     probes: dict[int, tuple[Probe, ...]]  # By the size of a tile.
+    batch: int  # The values of a sweep that advance together, and so share the cost of the noise.
 
     @classmethod
     def of(
         cls, task: Task, recorders: Sequence[Recorder], clock: Clock, devices: Sequence[jax.Device]
     ) -> Self:
         on_cpu = devices[0].platform == "cpu"
-        n_paths, width = task.n_paths, task.width
-        elements = _CPU_TILE_ELEMENTS if on_cpu else _ACCELERATOR_TILE_ELEMENTS
-        count = -(-n_paths // max(elements // width, 2 * _LEAST_PATHS))
+        n_paths, elements = task.n_paths, _ACCELERATOR_TILE_ELEMENTS
+        if on_cpu:
+            is_thinned = task.stoppers and all(each.every is None for each in recorders)
+            elements = _THINNED_TILE_ELEMENTS if is_thinned else _CPU_TILE_ELEMENTS
+        batch = _batch(task, elements)
+        elements *= _SWEPT_TILE_FACTOR if on_cpu and batch > 1 else 1
+        count = -(-n_paths // max(elements // (task.width * batch), 2 * _LEAST_PATHS))
         n_workers = len(devices)
-        if on_cpu and n_paths * width * clock.n_steps >= _LEAST_THREADED_WORK:
+        if on_cpu and n_paths * task.width * task.n_values * clock.n_steps >= _LEAST_THREADED_WORK:
             n_workers = max(n_workers, min(core_count(), n_paths // _LEAST_PATHS))
-        count = min(-(-count // n_workers) * n_workers, n_paths)
+        streams = task.noise.streams
+        unit = 2 if streams and streams.antithetic else 1  # A pair stays in one tile.
+        n_units = n_paths // unit
+        count = min(-(-count // n_workers) * n_workers, n_units)
         # Look a little further for a count that needs only one size.
-        count = next((n for n in range(count, 2 * count, n_workers) if n_paths % n == 0), count)
-        bounds = (n_paths * i // count for i in range(count + 1))
+        count = next((n for n in range(count, 2 * count, n_workers) if n_units % n == 0), count)
+        bounds = (n_units * i // count * unit for i in range(count + 1))
         groups = itertools.starmap(range, itertools.pairwise(bounds))
         tiles = list(map(Tile, groups, itertools.cycle(devices)))
-        sizes = {n_paths // count, -(-n_paths // count)}
+        sizes = {n_units // count * unit, -(-n_units // count) * unit}
         probes = {n: task.for_paths(range(n)).observed_by(recorders).probes for n in sizes}
-        return cls(task, tiles, n_workers, probes)
+        return cls(task, tiles, n_workers, probes, batch)
 
-    def task_of(self, tile: Tile) -> Task:
+    @property
+    def batches(self) -> list[range]:
+        values = range(self.task.n_values)
+        return [values[i : i + self.batch] for i in values[:: self.batch]]
+
+    def task_of(self, tile: Tile, values: range) -> Task:
         task = self.task.for_paths(tile.paths)
-        return dataclasses.replace(task, probes=self.probes[task.n_paths])
+        task = dataclasses.replace(task, probes=self.probes[task.n_paths])
+        if not task.swept:
+            return task
+        # A short last batch repeats a value, to reuse the program.
+        chosen = np.resize(values, self.batch) if self.batch > 1 else values[0]
+        swept = jax.tree.map(lambda each: np.asarray(each)[chosen], task.swept)
+        return dataclasses.replace(task, swept=swept) if self.batch > 1 else task.at(swept)
+
+
+def _batch(task: Task, elements: int) -> int:
+    if task.stoppers or task.jumps:
+        return 1  # Each value would wait for the others' loops.
+    most = max(_LEAST_FULL_BATCH, elements // (task.n_paths * task.width))
+    return -(-task.n_values // -(-task.n_values // most))

@@ -11,10 +11,19 @@ from jaxsde.ensemble.clock import Clock, Times
 from jaxsde.ensemble.plan import make_plan
 from jaxsde.ensemble.segments import next_segment
 from jaxsde.ensemble.task import Task
+from jaxsde.numerics.derivatives import refusing_derivatives
 from jaxsde.numerics.tracing import derivative_rules
+
+_STOPS_HAVE_NO_DERIVATIVE = (
+    "A path that stops is not a smooth function of its start or parameters, so this gradient would "
+    "be wrong. Use fokker_planck, whose passage times have gradients, or compare runs on one key, "
+    "as `sweep` does."
+)
 
 
 def run_transformed(task: Task, clock: Clock) -> loop.Outcome:
+    if task.stoppers:
+        task = refusing_derivatives(task, _STOPS_HAVE_NO_DERIVATIVE)
     return _run(task, clock, derivative_rules(task))
 
 

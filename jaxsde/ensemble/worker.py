@@ -51,17 +51,24 @@ def run_tile(
     times = [assembly.times for assembly in assemblies]
     task = jax.tree.map(partial(_resident, tile.device), task)
     carry, step, padded = kernels.begin(task, plan), 0, Trips(0, 0)
-    emptied = [0] * len(times)
+    emptied, n_paths = [0] * len(times), task.n_paths * task.n_values
+    n_working = n_paths
     while step < clock.n_steps:
         pace.raise_if_stopped()
         filled = [each.count_until(step) - n for each, n in zip(times, emptied, strict=True)]
-        budget = pace.budget(task.n_paths, fixed=not tile.on_cpu)
+        budget = pace.budget(max(n_working, 1), fixed=not tile.on_cpu)
         segment, trips, end = next_segment(plan, clock, times, step, filled, budget)
         padded = Trips(*map(max, padded, trips))  # A short last segment reuses the program.
         started = time.perf_counter()
         carry = kernels.advance(task, plan, carry, segment, None if tile.on_cpu else padded)
         jax.block_until_ready(carry)
-        pace.report((end - step) * task.n_paths, time.perf_counter() - started)
+        if carry.roster is not None and plan.squad:
+            n_running = int(carry.roster.n_running)
+            end = clock.n_steps if not n_running and plan.stride is None else end
+            if tile.on_cpu:
+                n_working = n_running and max(n_running, plan.squad)
+        seconds = time.perf_counter() - started
+        pace.report((end - step) * n_paths, (end - step) * n_working, seconds)
         step = end
         if tile.on_cpu or step == clock.n_steps:
             for i, assembly in enumerate(assemblies):

@@ -4,6 +4,7 @@ A scalar, or an array shaped as the state, drives each component with its own Br
 A `(d, m)` matrix mixes `m` Brownian motions into `d` components.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -34,6 +35,26 @@ def brownian_shape(state: Shape, noise: Shape) -> Shape:
 def apply_noise(g: Array, dw: Array) -> Array:
     """The product `g dW`."""
     return g * dw if g.ndim < 2 else matmul(g, dw)
+
+
+def noise_matrix(g: Array, components: int) -> Array:
+    """Any form of noise as a matrix."""
+    return g if g.ndim == 2 else jnp.where(np.eye(components, dtype=bool), g.reshape(1, -1), 0)
+
+
+def loadings(g: Array, axis: int) -> Array:
+    """How strongly the Brownian motions that reach one component drive it."""
+    return g[axis] if g.ndim else g
+
+
+def conormal(g: Array, axis: int, state: Shape) -> Array:
+    """How noise that moves one component by 1 moves the state, on average."""
+    own = jnp.asarray(np.arange(math.prod(state)).reshape(state) == axis, g.dtype)
+    if g.ndim < 2:
+        return own
+    shared = matmul(g, g[axis])
+    is_noisy = shared[axis] > 0
+    return jnp.where(is_noisy, shared / jnp.where(is_noisy, shared[axis], 1), own)
 
 
 def noise_covariance(g: Any, components: int) -> Any:

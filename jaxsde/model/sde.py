@@ -61,7 +61,7 @@ class SDE:
                     f"Neither the drift nor the noise takes the parameter {name!r}. "
                     "Add it to their arguments, or correct its spelling."
                 )
-        vars(self).update(_drift=drift, _noise=noise, params=_cleaned(self.params))
+        vars(self).update(_drift=drift, _noise=noise, params=cleaned_params(self.params))
 
     def __init_subclass__(cls) -> None:
         _register(cls)
@@ -82,7 +82,7 @@ class SDE:
         for name in changes:
             if name not in self.params:
                 raise ValueError(f"Unknown parameter {name!r}. {suggestion(name, self.params)}")
-        params = {**self.params, **_cleaned(changes)}
+        params = {**self.params, **cleaned_params(changes)}
         return self._unflatten(self._flatten()[1], params.values())
 
     def coefficients(self, x: ArrayLike, t: ArrayLike = 0.0) -> tuple[Array, Array]:
@@ -93,9 +93,15 @@ class SDE:
         """
         state = jnp.asarray(x)
         state = state if is_floating(state) else state.astype(float)
+        f, g = self.as_written(state, t)
+        if self.calculus == "stratonovich":
+            f = f + stratonovich_correction(partial(self._noise, t=t, params=self.params), state)
+        return f, g
+
+    def as_written(self, state: Array, t: ArrayLike) -> tuple[Array, Array]:
+        """The drift and noise in the model's own calculus."""
         drift = partial(self._drift, t=t, params=self.params)
-        noise = partial(self._noise, t=t, params=self.params)
-        f, g = drift(state), noise(state)
+        f, g = drift(state), self._noise(state, t, self.params)
         # A scalar that depends on a vector state is most likely a slip, so it is not broadcast.
         if f.shape != state.shape and (f.ndim > 0 or dependence(drift, state) != "none"):
             raise ValueError(
@@ -104,10 +110,7 @@ class SDE:
                 "values that differ between paths need PerPath."
             )
         brownian_shape(state.shape, g.shape)
-        f = jnp.broadcast_to(f, state.shape)
-        if self.calculus == "stratonovich":
-            f = f + stratonovich_correction(noise, state)
-        return f, g
+        return jnp.broadcast_to(f, state.shape), g
 
     def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
         children = [(jax.tree_util.DictKey(name), value) for name, value in self.params.items()]
@@ -136,7 +139,7 @@ def _register(cls: type[SDE]) -> None:
 _register(SDE)
 
 
-def _cleaned(params: Mapping[str, Any]) -> dict[str, Any]:
+def cleaned_params(params: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _cleaned_value(name, value) for name, value in params.items()}
 
 

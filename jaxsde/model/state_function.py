@@ -48,6 +48,10 @@ class StateFunction:
         """Evaluate for one path, in the dtype of `x`."""
         if not callable(self.source):
             return jnp.asarray(self.source, x.dtype)
+        return self.uncast(x, t, params).astype(x.dtype)
+
+    def uncast(self, x: Array, t: ArrayLike, params: Mapping[str, Any]) -> Array:
+        """Evaluate a function, and keep the dtype that it returns."""
         available = {**params, "t": t}
         with explained_errors(
             f"The {self.role}", f"one state of shape {x.shape}, as x0 or a sample is"
@@ -58,7 +62,16 @@ class StateFunction:
             value = jnp.asarray(value)
         if jnp.iscomplexobj(value):
             raise ExplainedError(f"The {self.role} is complex. {SPLIT_COMPLEX}")
-        return value.astype(x.dtype)
+        return value
+
+
+def takes_time(function: Any) -> bool:
+    """Whether `StateFunction` would pass `t` to it, whatever the parameters."""
+    try:
+        arguments = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return False
+    return any(each.name == "t" or each.kind is _Kind.VAR_KEYWORD for each in arguments)
 
 
 def _constant(role: str, value: Any) -> Any:

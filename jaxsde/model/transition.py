@@ -1,4 +1,4 @@
-"""What a model with an exact law of transitions tells the likelihood."""
+"""What a model with an exact law of transitions tells the likelihood and the exact scheme."""
 
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -17,3 +17,22 @@ class Transition(NamedTuple):
 class HasTransition(Protocol):
     def transition(self, x: Array, dx: Array, t: Array) -> Transition:
         """The law of the increment from one state `x` over a time `t`, evaluated at `dx`."""
+
+
+class ExactStep(Protocol):
+    """A pytree of the numbers that all steps of one length share."""
+
+    @property
+    def extra_normals(self) -> int:
+        """How many normals a step needs beyond its Brownian increments."""
+
+    @property
+    def needs_key(self) -> bool: ...
+
+    def change(self, x: Array, z: Array, extra: Any, key: Any) -> Array:
+        """Draw an increment. `z` is the Brownian one over the root of the step's length."""
+
+
+@runtime_checkable
+class HasExactStep(Protocol):
+    def exact_step(self, t: Array) -> ExactStep: ...

@@ -130,11 +130,11 @@ def _broadcast(a: np.ndarray, shape: Any, broadcast_dimensions: Any, **_: Any) -
     return np.broadcast_to(np.expand_dims(a, new_axes), shape)
 
 
-def _sum(a: np.ndarray, axes: Any, **_: Any) -> np.ndarray:
+def _reduce(join: Callable[[Any, Any], Any], a: np.ndarray, axes: Any, **_: Any) -> np.ndarray:
     a = np.moveaxis(a, axes, range(-len(axes), 0))
     shape = a.shape[: a.ndim - len(axes)]
     rows = a.reshape(math.prod(shape), -1)
-    return Components.of([functools.reduce(operator.add, row) for row in rows], shape).scalars
+    return Components.of([functools.reduce(join, row) for row in rows], shape).scalars
 
 
 def _dot(a: np.ndarray, b: np.ndarray, dimension_numbers: Any, **_: Any) -> np.ndarray:
@@ -154,7 +154,10 @@ _ON_OBJECT_ARRAYS: dict[str, Callable[..., Any]] = {
     "broadcast_in_dim": _broadcast,
     "concatenate": lambda *arrays, dimension: np.concatenate(arrays, dimension),
     "dot_general": _dot,
-    "reduce_sum": _sum,
+    "reduce_and": functools.partial(_reduce, operator.and_),
+    "reduce_min": functools.partial(_reduce, jnp.minimum),
+    "reduce_or": functools.partial(_reduce, operator.or_),
+    "reduce_sum": functools.partial(_reduce, operator.add),
     "reshape": lambda a, new_sizes, dimensions, **_: a.transpose(
         dimensions or range(a.ndim)
     ).reshape(new_sizes),

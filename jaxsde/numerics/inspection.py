@@ -16,19 +16,19 @@ _LINEAR = frozenset(
     reduce_sum reshape rev select_n slice split squeeze stack sub transpose unstack""".split()  # noqa: SIM905
 )
 ELEMENTWISE = frozenset(
-    """abs add add_any and atan convert_element_type cos cosh div eq erf exp expm1 ge gt integer_pow
-    le log log1p logistic lt max min mul ne neg not or pow rsqrt select_n sign sin sinh sqrt square
-    sub tan tanh""".split()  # noqa: SIM905
+    """abs add add_any and atan convert_element_type cos cosh div eq erf exp expm1 floor ge gt
+    integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow rsqrt select_n sign
+    sin sinh sqrt square stop_gradient sub tan tanh""".split()  # noqa: SIM905
 )
 
 
 def dependence(function: Callable[[Array], Any], x: Array) -> Literal["none", "own", "any"]:
     """Which elements of `x` an element of the result can depend on. In doubt it says "any"."""
     jaxpr = jax.make_jaxpr(lambda x: function(x))(x).jaxpr
-    reached = _computed_from(jaxpr.invars, jaxpr)
+    reached = _computed_from(jaxpr.invars[-1:], jaxpr)
     if not _touches(reached, jaxpr.outvars):
         return "none"
-    readers = (eqn for eqn in jaxpr.eqns if _touches(reached, eqn.invars))
+    readers = (eqn for eqn in _needed(jaxpr) if _touches(reached, eqn.invars))
     return "own" if all(map(_is_elementwise, readers)) else "any"
 
 
@@ -39,7 +39,7 @@ def depends_on_last_argument(jaxpr: core.Jaxpr) -> bool:
 def has_degree(function: Callable[[Array], Any], x: Array, *, at_most: int) -> bool:
     """Whether a function is a polynomial in `x` of no higher degree. In doubt it says no."""
     jaxpr = jax.make_jaxpr(lambda x: function(x))(x).jaxpr
-    degrees: dict[core.Var, float] = {jaxpr.invars[0]: 1}
+    degrees: dict[core.Var, float] = {jaxpr.invars[-1]: 1}
     return max(_degrees_of_outputs(jaxpr, degrees)) <= at_most
 
 
@@ -109,6 +109,15 @@ def _computed_from(inputs: list[core.Var], jaxpr: core.Jaxpr) -> set[core.Var]:
         if _touches(reached, eqn.invars):
             reached.update(eqn.outvars)
     return reached
+
+
+def _needed(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
+    """The operations on which the outputs depend."""
+    wanted = {atom for atom in jaxpr.outvars if isinstance(atom, core.Var)}
+    for eqn in reversed(jaxpr.eqns):
+        if _touches(wanted, eqn.outvars):
+            wanted.update(atom for atom in eqn.invars if isinstance(atom, core.Var))
+            yield eqn
 
 
 def _touches(variables: set[core.Var], atoms: list[Any]) -> bool:

@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxsde.numerics.arrays import AnyArray, clipped_sqrt, namespace
+from jaxsde.numerics.arrays import AnyArray, clipped_sqrt, namespace, without_gradient
 
 _MOST_ELEMENTWISE_ROWS = 4
 _CHUNK = 256
@@ -27,16 +27,17 @@ class MomentSums(NamedTuple):
     products: AnyArray | None
 
     @classmethod
-    def of(cls, samples: Array, *, covariance: bool = False) -> Self:
+    def of(cls, samples: Any, *, covariance: bool = False) -> Self:
         """Sum over the first axis. `covariance` needs samples that are vectors."""
-        samples = jnp.moveaxis(samples, 0, -1)
-        fixed = lax.stop_gradient(samples)
+        xp = namespace(samples)
+        samples = xp.moveaxis(samples, 0, -1)
+        fixed = without_gradient(samples)
         center = fixed.mean(axis=-1)
-        scale = jnp.abs(fixed - center[..., None]).mean(axis=-1)
-        scale = jnp.where(scale > 0, scale, 1)
+        scale = abs(fixed - center[..., None]).mean(axis=-1)
+        scale = xp.where(scale > 0, scale, 1)
         deviations = (samples - center[..., None]) * (1 / scale)[..., None]
         return cls(
-            size=jnp.full(center.shape, samples.shape[-1], center.dtype),
+            size=xp.full(center.shape, samples.shape[-1], center.dtype),
             center=center,
             scale=scale,
             deviations=deviations.sum(axis=-1),

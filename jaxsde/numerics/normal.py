@@ -31,14 +31,19 @@ _bitcast = lax.bitcast_convert_type
 
 def normal_pair(radius_bits: Array, angle_bits: Array) -> tuple[Array, Array]:
     """Turn two uint32 words into two independent float32 normals, which reach ±6.66."""
-    # Signed integers convert to floats in one instruction; unsigned ones need AVX-512 for that.
-    uniform = _bitcast(radius_bits >> 1, jnp.int32).astype(jnp.float32) * 2.0**-31 + 2.0**-32
-    radius = jnp.sqrt(_minus_twice_log(uniform))
+    radius = jnp.sqrt(squared_radius(radius_bits))
     # The low 31 bits give an angle in the right half circle, and the top bit mirrors it.
     angle = _bitcast(angle_bits << 1, jnp.int32).astype(jnp.float32) * (math.pi * 2.0**-32)
     square = angle * angle
     mirrored = _bitcast(radius * polynomial(_COSINE, square), jnp.uint32) ^ (angle_bits & _SIGN_BIT)
     return radius * angle * polynomial(_SINC, square), _bitcast(mirrored, jnp.float32)
+
+
+def squared_radius(bits: Array) -> Array:
+    """Turn a uint32 word into a float32 exponential of mean 2: χ² with two degrees of freedom."""
+    # Signed integers convert to floats in one instruction; unsigned ones need AVX-512 for that.
+    uniform = _bitcast(bits >> 1, jnp.int32).astype(jnp.float32) * 2.0**-31 + 2.0**-32
+    return _minus_twice_log(uniform)
 
 
 def _minus_twice_log(positive: Array) -> Array:

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsde.ensemble.clock import Clock, Times
-from jaxsde.ensemble.recorders.protocol import Record, Statistic
+from jaxsde.ensemble.clock import Times
+from jaxsde.ensemble.recorders.protocol import Record, Sample, Statistic
 from jaxsde.moments.accumulator import KramersMoyal
 from jaxsde.moments.axis import Axis
 from jaxsde.moments.layout import Form, Layout
@@ -37,9 +37,13 @@ class KramersMoyalRecorder(Statistic):
 
     needs_float64 = True  # Fine increments and long sums both need the digits.
 
-    def __init__(self, accumulator: KramersMoyal, clock: Clock, n_paths: int) -> None:
-        self._times = times = Times(clock, accumulator.every)
-        self._options, self._n_paths = accumulator.options, n_paths
+    def __init__(self, accumulator: KramersMoyal, sample: Sample) -> None:
+        self._times = times = Times(sample.clock, accumulator.every)
+        self._options, self._n_paths = accumulator.options, sample.n_paths or 1
+        if sample.antithetic:
+            raise ValueError(
+                "The errors of KramersMoyal need independent paths, not antithetic ones."
+            )
         if accumulator.dt is not None and not np.isclose(accumulator.dt, times.interval, 1e-6, 0):
             raise ValueError(
                 f"KramersMoyal has dt={accumulator.dt:g}, but samples this run every "

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import numpy as np
@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxsde.drawing import curves
 from jaxsde.ensemble.clock import Times
-from jaxsde.ensemble.recorders.protocol import Record, Statistic, TimedResult, check_every
+from jaxsde.ensemble.recorders.protocol import Record, Sample, Statistic, TimedResult, check_every
 from jaxsde.ensemble.recorders.summary import summary
 from jaxsde.model.state_function import StateFunction
 from jaxsde.numerics.arrays import AnyArray
@@ -56,21 +56,36 @@ class MomentsResult(TimedResult):
         return ax
 
 
+@dataclasses.dataclass(frozen=True)
 class _Averaging(Statistic):
-    """A statistic whose rows are moment sums."""
+    """A statistic whose rows are moment sums: of the paths, and of antithetic pairs' means."""
+
+    _antithetic: bool = dataclasses.field(default=False, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         check_every(self.every)
 
+    def for_run(self, sample: Sample) -> Self:
+        return dataclasses.replace(self, _antithetic=True) if sample.antithetic else self
+
     def merge(self, a: Record, b: Record) -> Record:
-        return Record(None, a.rows.merge(b.rows))
+        return Record(None, list(map(MomentSums.merge, a.rows, b.rows)))
 
     def finish(self, record: Record, times: Times) -> MomentsResult:
-        sums: MomentSums = record.rows
+        sums, independent = record.rows[0], record.rows[-1]
         is_scalar = sums.center.ndim == (0 if times.every is None else 1)
-        variance, std = sums.variance, sums.std
-        covariance = variance if is_scalar else sums.covariance
-        return MomentsResult(times, sums.mean, variance, std, std / sums.size**0.5, covariance)
+        covariance = sums.variance if is_scalar else sums.covariance
+        stderr = independent.std / independent.size**0.5
+        return MomentsResult(times, sums.mean, sums.variance, sums.std, stderr, covariance)
+
+    def _row(self, samples: Array, *, covariance: bool = False) -> list[MomentSums]:
+        pairs = [MomentSums.of(pair_means(samples))] if self._antithetic else []
+        return [MomentSums.of(samples, covariance=covariance), *pairs]
+
+
+def pair_means(samples: Any) -> Any:
+    """The independent samples among antithetic ones."""
+    return (samples[::2] + samples[1::2]) / 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,10 +100,10 @@ class Moments(_Averaging):
     every: int | None = 1
     covariance: bool | None = None
 
-    def update(self, state: None, t: Array, x: Array) -> tuple[None, MomentSums]:
+    def update(self, state: None, t: Array, x: Array) -> tuple[None, list[MomentSums]]:
         is_small = x.shape[-1] <= _MOST_COMPONENTS_WITH_COVARIANCE
         wanted = is_small if self.covariance is None else self.covariance
-        return None, MomentSums.of(x, covariance=wanted and x.ndim == 2)
+        return None, self._row(x, covariance=wanted and x.ndim == 2)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,5 +126,5 @@ class Expectation(_Averaging):
     def uses_time(self) -> bool:
         return self._function.uses_time
 
-    def update(self, state: None, t: Array, x: Array) -> tuple[None, MomentSums]:
-        return None, MomentSums.of(jax.vmap(lambda one: self._function(one, t, {}))(x))
+    def update(self, state: None, t: Array, x: Array) -> tuple[None, list[MomentSums]]:
+        return None, self._row(jax.vmap(lambda one: self._function(one, t, {}))(x))

@@ -8,7 +8,15 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxsde.ensemble.clock import Times
+from jaxsde.ensemble.clock import Clock, Times
+
+
+class Sample(NamedTuple):
+    """What a recorder with a `for_run` method is told of its run."""
+
+    clock: Clock
+    n_paths: int | None  # None for a single path without an axis.
+    antithetic: bool = False  # Paths 2k and 2k + 1 are a pair, and not independent.
 
 
 class Record(NamedTuple):

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxsde.model.catalog.exact import exact, exp, parameters, relaxed, require_stationary
+from jaxsde.model.catalog.steps import ChiSquaredStep, GeometricStep
 from jaxsde.model.sde import SDE
 from jaxsde.model.transition import Transition
 from jaxsde.numerics.arrays import clipped_power, clipped_sqrt
@@ -78,6 +79,10 @@ class GBM(SDE):
         log_density = -(surprise + jnp.log(2 * np.pi * sigma**2 * t * (x + dx) ** 2)) / 2
         return Transition(self.mean(x, t) - x, self.variance(x, t), log_density)
 
+    def exact_step(self, t: Array) -> GeometricStep:
+        mu, sigma = parameters(self, "mu", "sigma")
+        return GeometricStep((mu - sigma**2 / 2) * t, sigma * t**0.5)
+
     @exact
     def density(self, x: np.ndarray, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
         from scipy.stats import lognorm
@@ -96,7 +101,7 @@ class GBM(SDE):
 class CIR(SDE):
     """Cox-Ingersoll-Ross: `dX = kappa (theta - X) dt + sigma sqrt(X) dW`.
 
-    A simulated path can dip just below zero. Clipping it there would bias the mean.
+    An Euler step can dip just below zero. Clipping it there would bias the mean.
     """
 
     def __init__(self, kappa: Any = 2.0, theta: Any = 1.0, sigma: Any = 0.5) -> None:
@@ -124,6 +129,11 @@ class CIR(SDE):
         )
         log_density = jnp.where((order > -1) & (x >= 0), log_density, jnp.nan)
         return Transition(self.mean(x, t) - x, self.variance(x, t), log_density)
+
+    def exact_step(self, t: Any) -> ChiSquaredStep:
+        kappa, theta, sigma = parameters(self, "kappa", "theta", "sigma")
+        span = relaxed(kappa, t)
+        return ChiSquaredStep(kappa * span, theta, sigma * span**0.5 / 2)
 
     @exact
     def density(self, x: np.ndarray, x0: np.ndarray, t: np.ndarray) -> np.ndarray:

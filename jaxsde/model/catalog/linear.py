@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -14,9 +15,12 @@ from jaxsde.model.catalog.exact import (
     relaxed,
     require_stationary,
 )
-from jaxsde.model.noise_forms import noise_covariance
+from jaxsde.model.catalog.steps import AffineStep, VectorAffineStep
+from jaxsde.model.noise_forms import noise_covariance, noise_matrix
 from jaxsde.model.sde import SDE
 from jaxsde.model.transition import Transition
+from jaxsde.numerics.arrays import matmul
+from jaxsde.numerics.cholesky import clipped_cholesky
 from jaxsde.numerics.exponential import expm, linear_covariance
 
 
@@ -70,6 +74,10 @@ class Wiener(_Gaussian):
         (sigma,) = parameters(self, "sigma")
         return sigma**2 * t
 
+    def exact_step(self, t: Array) -> AffineStep:
+        mu, sigma = parameters(self, "mu", "sigma")
+        return AffineStep(mu * t, 0.0, 0.0, sigma * t**0.5)
+
 
 class OU(_Gaussian):
     """Ornstein-Uhlenbeck: `dX = kappa (mu - X) dt + sigma dW`."""
@@ -87,6 +95,10 @@ class OU(_Gaussian):
     def variance(self, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
         kappa, sigma = parameters(self, "kappa", "sigma")
         return sigma**2 * relaxed(2 * kappa, t)
+
+    def exact_step(self, t: Any) -> AffineStep:
+        kappa, mu, sigma = parameters(self, "kappa", "mu", "sigma")
+        return AffineStep(0.0, kappa * relaxed(kappa, t), mu, sigma * relaxed(2 * kappa, t) ** 0.5)
 
     @exact
     def stationary_density(self, x: np.ndarray) -> np.ndarray:
@@ -116,6 +128,15 @@ class VectorOU(SDE):
 
     def transition(self, x: Array, dx: Array, t: Array) -> Transition:
         return Transition(self.mean(x, t) - x, self.covariance(t))
+
+    def exact_step(self, t: Array) -> VectorAffineStep:
+        A, B, mu = map(jnp.asarray, parameters(self, "A", "B", "mu"))
+        d, zeros = len(A), jnp.zeros_like(A)
+        # The mean decay within the step. `1 - expm(-A t)` would lose the digits of a short one.
+        mean_decay = expm(jnp.block([[-A * t, jnp.eye(d, dtype=A.dtype)], [zeros, zeros]]))[:d, d:]
+        explained = matmul(mean_decay, noise_matrix(B, d)) * t**0.5
+        rest = clipped_cholesky(self.covariance(t) - noise_covariance(explained, d))
+        return VectorAffineStep(matmul(A * t, mean_decay), mu, explained, rest)
 
     @exact
     def stationary_covariance(self, lag: np.ndarray | float = 0.0) -> np.ndarray:

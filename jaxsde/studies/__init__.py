@@ -1,0 +1,1 @@
+"""Studies that run a model at several steps on the same Brownian paths."""
