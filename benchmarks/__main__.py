@@ -10,11 +10,12 @@ from typing import Any
 
 import jax
 
-from benchmarks import density, estimation, fitting, simulation
+from benchmarks import density, estimation, fitting, simulation, studies
 from jaxsde.numerics.machine import core_count
 
 TOPICS = {
     "simulation": simulation,
+    "studies": studies,
     "estimation": estimation,
     "fitting": fitting,
     "density": density,

@@ -1,6 +1,8 @@
 """jaxsde, a plain scan and diffrax on a workload, all in float32."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import diffrax
 import jax
@@ -97,4 +99,14 @@ def _runner(
         function = derivative(lambda a, seed: solve(a, seed).mean())
     if jit:
         function = jax.jit(function)
-    return lambda seed: np.asarray(function(work.model.a, seed))
+    return partial(_call, function, work.model.a)
+
+
+def _call(function: Solver, a: Any, seed: Any) -> np.ndarray:
+    return np.asarray(function(a, seed))
+
+
+def scratch_bytes(runner: Any) -> int:
+    """The temporary memory that XLA sets aside for one of this module's jitted runners."""
+    function, a = runner.args
+    return function.lower(a, 0).compile().memory_analysis().temp_size_in_bytes

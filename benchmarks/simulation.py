@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks import workloads
 from benchmarks.jax_runners import diffrax_runner, jaxsde_runner, scan_runner
 from benchmarks.numba_runner import numba_runner
-from benchmarks.timing import cost_of, markdown, take_turns, verdicts
+from benchmarks.timing import check_agreement, cost_of, markdown, take_turns, verdicts
 from benchmarks.workloads import Workload
 
 UNIT = "Million path-steps a second"
@@ -32,7 +32,7 @@ def shrunk(work: Workload) -> Workload:
 def measure(work: Workload, repeats: int) -> dict[str, Any]:
     runners = {name: runner for name, make in LIBRARIES.items() if (runner := make(work))}
     seconds, estimates = take_turns(runners, repeats, partial(estimate, work))
-    check_agreement(work, estimates)
+    check_agreement(work.name, estimates)
     rates = {
         name: work.n_paths * work.n_steps / statistics.median(times[1:])
         for name, times in seconds.items()
@@ -60,13 +60,6 @@ def estimate(work: Workload, result: np.ndarray) -> tuple[float, float]:
         final = result[-1] if work.output == "paths" else result
         samples = final.reshape(work.n_paths, -1)[:, 0] ** 2
     return float(samples.mean()), float(samples.std() / len(samples) ** 0.5)
-
-
-def check_agreement(work: Workload, estimates: dict[str, tuple[float, float]]) -> None:
-    ours, our_error = estimates["jaxsde"]
-    for name, (theirs, their_error) in estimates.items():
-        if not abs(ours - theirs) <= 6 * np.hypot(our_error, their_error):
-            raise SystemExit(f"{work.name}: jaxsde gives {ours:g} but {name} gives {theirs:g}")
 
 
 def table(rows: list[dict[str, Any]]) -> str:

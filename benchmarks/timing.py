@@ -1,6 +1,7 @@
 """What all benchmarks share: fair timing, peak memory and tables."""
 
 import json
+import math
 import resource
 import subprocess
 import sys
@@ -30,6 +31,14 @@ def take_turns(
             summaries[name] = summarize(result)
             del result
     return seconds, summaries
+
+
+def check_agreement(work: str, estimates: Mapping[str, tuple[float, float]]) -> None:
+    """Each library gives a number and its standard error."""
+    ours, our_error = estimates["jaxsde"]
+    for name, (theirs, their_error) in estimates.items():
+        if not abs(ours - theirs) <= 6 * math.hypot(our_error, their_error):
+            raise SystemExit(f"{work}: jaxsde gives {ours:g} but {name} gives {theirs:g}")
 
 
 def verdicts(speedups: Mapping[str, float], targets: Mapping[str, float]) -> str:

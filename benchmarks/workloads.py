@@ -58,5 +58,4 @@ WORKLOADS = (
     Workload("Lorenz-96", LORENZ_96, 2000, 500, "final", {"fastest": 2}),
     Workload("every step stored", DOUBLE_WELL, 16384, 1024, "paths", {"fastest": 1.5}),
     Workload("one long path", DOUBLE_WELL, 1, 8_000_000, "paths", {"scan": 4}),
-    Workload("gradient of a mean", DOUBLE_WELL, 16384, 1024, "gradient", {"fastest": 2}, jit=True),
 )

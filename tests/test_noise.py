@@ -10,7 +10,7 @@ from randomgen import Philox
 from scipy import special, stats
 
 import jaxsde as js
-from jaxsde.ensemble.streams import Streams
+from jaxsde.ensemble.streams import Layout, Streams
 from jaxsde.numerics.index import WideIndex
 from jaxsde.numerics.keys import key_words
 from jaxsde.numerics.normal import normal_pair
@@ -30,7 +30,9 @@ def encrypt(key, counter):
 @jax.jit
 def draw(streams, first_step):
     """Normals of shape (8 steps, components, paths), as the time loop gets them."""
-    block = streams.normals(first_step.plus(jnp.arange(8)), range(2), inline=True, split=True)
+    block = streams.normals(
+        first_step.plus(jnp.arange(8)), range(2), Layout(inline=True, split=True)
+    )
     return jnp.array([block(j) for j in range(8)])
 
 

@@ -1,5 +1,7 @@
 """One block of steps: the innermost part of the time loop."""
 
+import dataclasses
+from collections.abc import Callable
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -8,11 +10,27 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxsde.ensemble.packing import packed, unpacked
 from jaxsde.ensemble.plan import Plan
 from jaxsde.ensemble.segments import Segment
 from jaxsde.ensemble.state import State
 from jaxsde.ensemble.step import Step, Walkers, take_step
+from jaxsde.ensemble.streams import Layout
 from jaxsde.ensemble.task import Task
+from jaxsde.numerics.compiling import unfused
+from jaxsde.numerics.derivatives import differentiated_as
+from jaxsde.numerics.index import WideIndex
+
+
+def differentiable_block(plan: Plan) -> Callable[..., tuple[Walkers, State | None]]:
+    """`take_block`, whose way back draws the noise again. That is cheaper than keeping it."""
+    plain = partial(take_block, plan)
+    if not (plan.on_cpu and plan.inline):
+        return jax.checkpoint(plain, prevent_cse=False)
+
+    # The way back has several outputs, and a CPU would draw the noise for each.
+    held = partial(take_block, dataclasses.replace(plan, holds_noise=True, packs_arrival=False))
+    return differentiated_as(plain, jax.checkpoint(held, prevent_cse=False), keeps_value=True)
 
 
 def take_block(
@@ -28,8 +46,24 @@ def take_block(
 
     A dense plan also gets the states after each stride.
     """
-    steps = _steps(task, plan, segment, index, begin, end)
-    draws = task.noise.block(segment.origin.plus(index), inline=plan.inline, split=plan.split)
+    steps, numbers = _steps(task, plan, segment, index, begin, end), segment.origin.plus(index)
+    true = steps.done[0] > 0  # The compiler cannot tell.
+    if not plan.packs_arrival:
+        return _take_steps(plan, task, walkers, steps, numbers, true)
+
+    def as_one_output(walkers: Walkers) -> Array:
+        going_on = walkers._replace(rest=walkers.state.rows) if task.stoppers else walkers
+        return packed(walkers, _take_steps(plan, task, going_on, steps, numbers, true)[0], start)
+
+    start = steps.done[0] - 1
+    return unpacked(walkers, unfused(true, as_one_output, walkers), start), None
+
+
+def _take_steps(
+    plan: Plan, task: Task, walkers: Walkers, steps: Step, numbers: WideIndex, true: Array
+) -> tuple[Walkers, State | None]:
+    layout = Layout(plan.inline, plan.split, true if plan.holds_noise else None)
+    draws = task.noise.block(numbers, layout)
     one_step = jax.jit(partial(take_step, task))  # Traced once, however many a block unrolls.
 
     def take(walkers: Walkers, place: Any, step: Step) -> tuple[Walkers, State | None]:

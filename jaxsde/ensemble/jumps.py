@@ -13,7 +13,7 @@ from jax import Array, lax
 from jaxsde.ensemble.draws import Dice
 from jaxsde.ensemble.scope import Scope
 from jaxsde.model.driven import JumpLaw
-from jaxsde.numerics.derivatives import refusing_derivatives
+from jaxsde.numerics.derivatives import differentiated_as, refusing_derivatives
 from jaxsde.numerics.tracing import Traced
 
 # In one step. A path that has more fails.
@@ -105,25 +105,7 @@ def _a_fixed_number_of_times(jump: Callable[[_Wait], _Wait], wait: _Wait) -> _Wa
     return lax.fori_loop(0, MOST_DIFFERENTIATED_JUMPS, if_due, wait)
 
 
-@jax.custom_jvp
-def _jumped(*arguments: Any) -> Array:
-    return _jumped_by(_until_done, *arguments)
-
-
-@partial(_jumped.defjvp, symbolic_zeros=True)
-def _differentiated(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    """Reverse mode cannot follow a loop of unknown length."""
-    leaves, structure = jax.tree.flatten(primals)
-    moving = {
-        i: tangent
-        for i, tangent in enumerate(jax.tree.leaves(tangents))
-        if not isinstance(tangent, jax.custom_derivatives.SymbolicZero)
-    }
-
-    def of_moving(values: dict[int, Array]) -> Array:
-        arguments = jax.tree.unflatten(
-            structure, [values.get(i, leaf) for i, leaf in enumerate(leaves)]
-        )
-        return _jumped_by(_a_fixed_number_of_times, *arguments)
-
-    return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
+# Reverse mode cannot follow a loop of unknown length.
+_jumped = differentiated_as(
+    partial(_jumped_by, _until_done), partial(_jumped_by, _a_fixed_number_of_times)
+)

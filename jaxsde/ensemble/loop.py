@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsde.ensemble.block import take_block
+from jaxsde.ensemble.block import differentiable_block, take_block
 from jaxsde.ensemble.plan import Plan
 from jaxsde.ensemble.probe import Ticks
 from jaxsde.ensemble.recorders.protocol import Record
@@ -70,8 +70,7 @@ def advance(
         # Given constants, XLA for GPUs computes each step's scalars in a kernel of their own.
         places, noise, timing = lax.optimization_barrier((places, task.noise, task.timing))
         task = dataclasses.replace(task, noise=noise, timing=timing)
-    # The way back draws the noise again, which is cheaper than keeping it.
-    block = jax.checkpoint(partial(take_block, plan, segment), prevent_cse=False)
+    block = partial(differentiable_block(plan) if trips else partial(take_block, plan), segment)
     rounds, blocks = Grouping.of(*trips) if trips else (None, None)
     # Without masks, a block past the end would take its steps.
     is_guarded = not plan.ragged and any(each and each.is_padded for each in (rounds, blocks))
@@ -103,7 +102,7 @@ def advance(
                     task, plan, nth_block, n_blocks, age, walkers, roster
                 )
             seen = jax.tree.map(lambda part: part[None], walkers.state)
-        if plan.stride is not None:
+        if seen is not None and plan.stride is not None:
             records = _record(task, plan, segment, records, seen, begin, end)
         return Carry(walkers, records, roster)
 
@@ -115,7 +114,7 @@ def finish(task: Task, carry: Carry) -> Outcome:
     """What the end of the run adds. Rows written on the way stay in the carry."""
     if task.swept:
         return task.for_each_value(finish, carry)
-    state, _, tallies = carry.walkers
+    state, tallies = carry.walkers.state, carry.walkers.tallies
     x = state.shown(task.state_shape)
     pairs = zip(task.probes, carry.records, strict=True)
     records = tuple(probe.end(record, task.timing.t_end, x) for probe, record in pairs)

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -10,7 +9,7 @@ from jax import Array, lax
 
 from jaxsde.ensemble.draws import Dice, Draws, Needs
 from jaxsde.ensemble.lanes import Rows, as_rows
-from jaxsde.ensemble.streams import Block, Streams, excess_pair
+from jaxsde.ensemble.streams import Block, Layout, Streams, excess_pair
 from jaxsde.model.per_path import PerPath
 from jaxsde.numerics.arrays import AnyArray
 from jaxsde.numerics.index import WideIndex
@@ -42,11 +41,9 @@ class Noise:
         dice = self.streams.dice(step)
         return dice._replace(path=PerPath(dice.path), substeps=self.substeps)
 
-    def block(
-        self, steps: WideIndex, *, inline: bool, split: bool
-    ) -> Callable[[Any, Array], Draws]:
+    def block(self, steps: WideIndex, layout: Layout) -> Callable[[Any, Array], Draws]:
         """From a step's place among `steps` and the root of its length, to its draws."""
-        normals, extra, excess = self._generated(steps, inline, split)
+        normals, extra, excess = self._generated(steps, layout)
 
         def draws(j: Any, root_dt: Array) -> Draws:
             def read(block: Block | None) -> Rows | None:
@@ -56,26 +53,27 @@ class Noise:
                 dw = jax.tree.map(lambda z: root_dt * z, read(normals))
             else:  # Past the end the index is clamped, and the step is discarded.
                 step = lax.dynamic_index_in_dim(self.increments, steps.at(j).low, keepdims=False)
-                dw = as_rows(step.T, split=split)
+                dw = as_rows(step.T, split=layout.split)
             dice = self.dice(steps.at(j)) if self.needs.dice else None
             return Draws(dw, read(extra), read(excess), dice)
 
         return draws
 
-    def _generated(self, steps: WideIndex, inline: bool, split: bool) -> list[Block | None]:
+    def _generated(self, steps: WideIndex, layout: Layout) -> list[Block | None]:
         streams, m, needs = self.streams, self.motions, self.needs
         if streams is None:
             return [None] * 3
         extra = excess = None
         if self.substeps is not None:
-            normals, areas = streams.coarsened(steps, self.substeps, m, split=split)
+            normals, areas = streams.coarsened(steps, self.substeps, m, split=layout.split)
             extra = areas if needs.extra else None
             # Far from the counters of the short steps, which these must not depend on.
             steps = steps._replace(high=steps.high + 1)
         else:
-            block = partial(streams.normals, steps, inline=inline, split=split)
-            normals = block(range(m))
-            extra = block(range(m, m + needs.extra)) if needs.extra else None
+            normals = streams.normals(steps, range(m), layout)
+            extra = (
+                streams.normals(steps, range(m, m + needs.extra), layout) if needs.extra else None
+            )
         if needs.excess:
-            excess = streams.block(excess_pair, steps, range(needs.excess), inline, split)
+            excess = streams.block(excess_pair, steps, range(needs.excess), layout)
         return [normals, extra, excess]

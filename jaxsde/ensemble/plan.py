@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsde.ensemble.clock import Clock, Times
+from jaxsde.ensemble.followers.targets import Target
 from jaxsde.ensemble.probe import Probe
 from jaxsde.ensemble.streams import STEPS_PER_DRAW
 from jaxsde.ensemble.task import Task
@@ -18,7 +19,7 @@ from jaxsde.numerics.arrays import bytes_of
 
 _LEAST_INLINE_STRIDE = 8
 _LEAST_INLINE_CPU_PATHS = 256
-_CPU_SQUAD = 1024
+_CPU_SQUADS = 128, 1024  # The smallest and the largest.
 _MOST_FULLY_UNROLLED = 4  # With more components, a full block takes a minute to compile.
 _NOISE_BUFFER_ELEMENTS = 2**16
 _BUFFERED_BLOCKS = 8, 1024  # The shortest and the longest.
@@ -48,6 +49,9 @@ class Plan:
     capacities: tuple[int, ...]  # Rows that each recorder's buffer can keep.
     spare_rows: int  # Further rows in each buffer, which may be overwritten.
     squad: int | None = None  # Where paths stop, how many of the others advance together.
+    packs_arrival: bool = False  # The state's array also carries a passage time out of each block.
+    holds_noise: bool = False  # An unrolled block's noise is kept in memory, for several uses.
+    on_cpu: bool = True
 
 
 def make_plan(task: Task, clock: Clock, *, on_cpu: bool, streaming: bool) -> Plan:
@@ -59,18 +63,22 @@ def make_plan(task: Task, clock: Clock, *, on_cpu: bool, streaming: bool) -> Pla
     is_seen_often = stride is not None and stride < _LEAST_INLINE_STRIDE
     squad = None
     if task.stoppers and not is_seen_often:
-        squad = task.n_paths
-        if on_cpu and task.noise.increments is None and squad > 2 * _CPU_SQUAD:
-            squad = _CPU_SQUAD
+        can_gather = on_cpu and task.noise.increments is None
+        squad = _cpu_squad(task.n_paths) if can_gather else task.n_paths
+    has_one_target = len(task.followers) == 1 and isinstance(task.followers[0], Target)
     lanes = squad or task.n_paths
     if on_cpu:
         # A CPU fuses only what has a single output.
-        is_single = task.width == 1 and not (task.followers or task.is_colored)
-        inline = is_single and lanes >= _LEAST_INLINE_CPU_PATHS and not is_seen_often
+        is_single = (
+            task.width == 1 and not task.is_colored and (has_one_target or not task.followers)
+        )
+        inline = is_single and task.n_paths >= _LEAST_INLINE_CPU_PATHS and not is_seen_often
     inline = inline and not task.has_loops and task.noise.substeps is None
 
     if inline:
         longest = platform.inline_block if components <= _MOST_FULLY_UNROLLED else STEPS_PER_DRAW
+        if on_cpu and task.swept:
+            longest = STEPS_PER_DRAW  # With no noise to compute, steps only wait for one another.
         overhead, dense = platform.inline_overhead, is_seen_often
     else:
         affordable = _NOISE_BUFFER_ELEMENTS // (lanes * task.width)
@@ -103,12 +111,31 @@ def make_plan(task: Task, clock: Clock, *, on_cpu: bool, streaming: bool) -> Pla
 
     capacities = tuple(map(capacity, task.probes))
     spare_rows = ticks if streaming else 0
-    return Plan(block, inline, split, stride, dense, ragged, capacities, spare_rows, squad)
+    return Plan(
+        block,
+        inline,
+        split,
+        stride,
+        dense,
+        ragged,
+        capacities,
+        spare_rows,
+        squad,
+        packs_arrival=on_cpu and inline and has_one_target,
+        holds_noise=on_cpu and inline and bool(task.swept),
+        on_cpu=on_cpu,
+    )
 
 
 def overhang(stride: int) -> int:
     """Blocks start at whole draws, so they can begin this many steps before a stride does."""
     return STEPS_PER_DRAW - math.gcd(stride, STEPS_PER_DRAW)
+
+
+def _cpu_squad(n_paths: int) -> int:
+    """A small squad pays more for each block, and a large one idles until its last path stops."""
+    size = int(np.clip(1 << (2 * math.isqrt(n_paths)).bit_length(), *_CPU_SQUADS))
+    return size if n_paths > 2 * size else n_paths
 
 
 def _cheapest_block(stride: int, longest: int, overhead: float) -> int:

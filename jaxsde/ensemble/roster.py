@@ -78,14 +78,13 @@ def _in_squads(
 
     def one_squad(number: Array, carry: tuple[Walkers, Roster]) -> tuple[Walkers, Roster]:
         walkers, (order, n_kept) = carry
-        paths = lax.dynamic_slice_in_dim(order, number * size, size)
+        paths = lax.dynamic_slice_in_dim(roster.order, number * size, size)
         is_listed = number * size + places < roster.n_running
         squad = advance(task.selected(paths), jax.tree.map(lambda a: a[..., paths], walkers))
         homes = jnp.where(is_listed, paths, nowhere)
         walkers = jax.tree.map(lambda whole, part: put(whole, homes, part), walkers, squad)
         runs_on = is_listed & _is_running(task, squad)
         counts = n_kept + jnp.cumsum(runs_on, dtype=jnp.int32)
-        # The new list never overtakes the part of the old one that is still to be read.
         order = put(order, jnp.where(runs_on, counts - 1, nowhere), paths)
         return walkers, Roster(order, counts[-1])
 

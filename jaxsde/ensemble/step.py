@@ -27,6 +27,9 @@ class Walkers(NamedTuple):
     state: State
     color: Rows | None  # `θ η`, for colored noise.
     tallies: tuple[Rows, ...]  # One for each follower.
+    # If given, this holds where paths stopped, and their states go on. Then no step has to wait for
+    # the test of the one before.
+    rest: Rows | None = None
 
 
 class Step(NamedTuple):
@@ -68,31 +71,26 @@ def stop_step(task: Task, walkers: Walkers) -> Array | None:
 
 
 def take_step(task: Task, walkers: Walkers, step: Step, draws: Draws) -> Walkers:
-    state, color, tallies = walkers
+    state, color, tallies, rest = walkers
     dt = task.timing.dt if step.dt is None else step.dt
-    active = step.active
+    counts = step.active  # Whether the step counts for a path.
     if (stopped_at := stop_step(task, walkers)) is not None:
         is_running = (stopped_at if isinstance(state.packed, list) else stopped_at[None]) == np.inf
-        active = is_running if active is None else is_running & active
-
-    def masked(new: Any, old: Any) -> Any:
-        return (
-            new if active is None else jax.tree.map(functools.partial(jnp.where, active), new, old)
-        )
-
+        counts = is_running if counts is None else is_running & counts
+    moves = counts if rest is None else step.active
     inputs = task.params, task.constants, draws.dice
     x, dw = (state.rows, task.state_shape), (draws.dw, task.brownian_shape)
     extra = draws.extra, (task.noise.needs.extra,)
     if color is not None:
         filtered = functools.partial(_filtered, task, dt)
         integral, held = over_paths(filtered, inputs, (color, task.brownian_shape), dw, extra)
-        color, dw = masked(held, color), (integral, task.brownian_shape)
+        color, dw = _masked(counts, held, color), (integral, task.brownian_shape)
     terms = over_paths(functools.partial(_terms, task, step.t, dt), inputs, x, dw, extra)
-    state = state.add(terms, step.done, active)
+    state = state.add(terms, step.done, moves)
     if not task.has_events:
         return Walkers(state, color, tallies)
 
-    after, *followed = over_paths(
+    unstopped, after, *followed = over_paths(
         functools.partial(_events, task, step._replace(dt=dt)),
         inputs,
         x,
@@ -100,9 +98,15 @@ def take_step(task: Task, walkers: Walkers, step: Step, draws: Draws) -> Walkers
         (draws.excess, task.state_shape),
         *zip(tallies, task.tally_shapes, strict=True),
     )
-    if task.walls or task.jumps or task.stoppers:
-        state = state.moved_to(masked(after, state.rows), step.done)
-    return Walkers(state, color, masked(tuple(followed), tallies))
+    if rest is not None:
+        rest, after = _masked(counts, after, rest), unstopped
+    if task.walls or task.jumps or (task.stoppers and rest is None):
+        state = state.moved_to(_masked(moves, after, state.rows), step.done)
+    return Walkers(state, color, _masked(counts, tuple(followed), tallies), rest)
+
+
+def _masked(mask: Array | None, new: Any, old: Any) -> Any:
+    return new if mask is None else jax.tree.map(functools.partial(jnp.where, mask), new, old)
 
 
 def _model(task: Task, dt: Array, inputs: Any) -> PathModel:
@@ -128,7 +132,7 @@ def _terms(
 def _events(
     task: Task, step: Any, inputs: Any, before: Array, free: Array, excess: Any, *tallies: Array
 ) -> list[Array]:
-    """Where one path ends its step, and its new tallies."""
+    """Where one path would end its step, where it does if it stops, and its new tallies."""
     model, walls = _model(task, step.dt, inputs), task.walls
     g = model.noise(before, step.t)
     after = free if walls is None else walls.reflected(free, g)
@@ -158,4 +162,4 @@ def _events(
         mark = step.done - 1 + share * (step.dt / task.timing.dt)
         return jnp.where((tally == np.inf) & (share <= lasted), mark, tally)
 
-    return [move.after, *map(followed, range(len(tallies)), tallies)]
+    return [after, move.after, *map(followed, range(len(tallies)), tallies)]

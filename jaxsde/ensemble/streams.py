@@ -7,7 +7,7 @@ are the cipher's counter. One encryption serves four consecutive steps.
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ from jax import Array, lax
 from jaxsde.ensemble.draws import Dice
 from jaxsde.ensemble.lanes import Rows, as_rows
 from jaxsde.numerics.arrays import AnyArray
+from jaxsde.numerics.compiling import unfused
 from jaxsde.numerics.index import WideIndex
 from jaxsde.numerics.normal import normal_pair, squared_radius
 
@@ -27,6 +28,12 @@ _GOLDEN = np.uint32(0x9E3779B9)
 
 Block = Callable[[Any], Rows]  # From a step's place in its block to its numbers.
 Transform = Callable[[Array, Array], tuple[Array, Array]]  # From two words to two numbers.
+
+
+class Layout(NamedTuple):
+    inline: bool  # Steps are asked for by Python integers, and otherwise by traced ones.
+    split: bool  # Each component comes as an array of its own.
+    held_if: Array | None = None  # A computed True keeps inline numbers in memory, to be reused.
 
 
 def excess_pair(first: Array, second: Array) -> tuple[Array, Array]:
@@ -64,20 +71,26 @@ class Streams:
         """A JAX key for each path, independent of its noise."""
         return self.dice(WideIndex.of(0)).start_key()
 
-    def normals(self, steps: WideIndex, components: range, *, inline: bool, split: bool) -> Block:
-        """`STEPS_PER_DRAW` divides the first of the consecutive steps, and their count.
-
-        With `inline`, steps are asked for by Python integers, and otherwise by traced ones.
-        """
-        return self._mirrored(self.block(normal_pair, steps, components, inline, split))
+    def normals(self, steps: WideIndex, components: range, layout: Layout) -> Block:
+        return self._mirrored(self.block(normal_pair, steps, components, layout))
 
     def block(
-        self, transform: Transform, steps: WideIndex, components: range, inline: bool, split: bool
+        self, transform: Transform, steps: WideIndex, components: range, layout: Layout
     ) -> Block:
+        """`STEPS_PER_DRAW` divides the first of the consecutive steps, and their count."""
         numbers = np.asarray(components, np.uint32)
-        if inline:
+        if not layout.inline:
+            return self._buffered(transform, steps, numbers, layout.split)
+        if layout.held_if is None:
             return self._inline(transform, steps, numbers)
-        return self._buffered(transform, steps, numbers, split)
+
+        def in_pairs(streams: Streams, steps: WideIndex) -> list[Rows]:
+            block = streams._inline(transform, steps, numbers)
+            pairs = ((block(j), block(j + 1)) for j in range(0, len(steps.low), 2))
+            return [jax.tree.map(lax.complex, *pair) for pair in pairs]
+
+        held = unfused(layout.held_if, in_pairs, self, steps)
+        return lambda j: jax.tree.map(jnp.imag if j % 2 else jnp.real, held[j // 2])
 
     def coarsened(
         self, steps: WideIndex, substeps: Array, motions: int, *, split: bool

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -20,7 +21,14 @@ from jaxsde.ensemble.schemes.protocol import Scheme
 from jaxsde.ensemble.starts import Start
 from jaxsde.ensemble.walls import Walls
 from jaxsde.model.noise_forms import Shape, brownian_shape
-from jaxsde.model.per_path import PerPath, map_per_path, path_axes, per_path_arrays, unmarked
+from jaxsde.model.per_path import (
+    PerPath,
+    is_per_path,
+    map_per_path,
+    path_axes,
+    per_path_arrays,
+    unmarked,
+)
 from jaxsde.numerics.inspection import widest_value
 from jaxsde.numerics.tracing import Traced
 
@@ -145,6 +153,15 @@ class Task:
         return dataclasses.replace(
             self, constants=constants if jax.tree.leaves(constants) else None
         )
+
+    def with_own_scalars(self) -> "Task":
+        """Give each path a copy of each scalar parameter, so a gradient sums over paths once."""
+
+        def own(value: Any) -> Any:
+            is_scalar = not is_per_path(value) and not np.ndim(value)
+            return PerPath(jnp.broadcast_to(value, self.n_paths)) if is_scalar else value
+
+        return dataclasses.replace(self, params=jax.tree.map(own, self.params, is_leaf=is_per_path))
 
     def at(self, values: dict[str, Any]) -> "Task":
         """The task for one value of each swept parameter."""

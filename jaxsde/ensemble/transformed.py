@@ -11,7 +11,7 @@ from jaxsde.ensemble.clock import Clock, Times
 from jaxsde.ensemble.plan import make_plan
 from jaxsde.ensemble.segments import next_segment
 from jaxsde.ensemble.task import Task
-from jaxsde.numerics.derivatives import refusing_derivatives
+from jaxsde.numerics.derivatives import differentiated_as, refusing_derivatives
 from jaxsde.numerics.tracing import derivative_rules
 
 _STOPS_HAVE_NO_DERIVATIVE = (
@@ -31,9 +31,10 @@ def run_transformed(task: Task, clock: Clock) -> loop.Outcome:
 @partial(jax.jit, static_argnames=("clock", "rules"))
 def _run(task: Task, clock: Clock, rules: Hashable) -> loop.Outcome:
     # The platform is known only when the caller's program is compiled.
+    on_cpu = partial(_run_on, clock, on_cpu=True)
     return lax.platform_dependent(
         task,
-        cpu=partial(_run_on, clock, on_cpu=True),
+        cpu=differentiated_as(on_cpu, lambda task: on_cpu(task.with_own_scalars())),
         default=partial(_run_on, clock, on_cpu=False),
     )
 

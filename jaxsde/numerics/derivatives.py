@@ -1,7 +1,8 @@
-"""Guards for results whose pathwise derivative is not the derivative of their mean."""
+"""Derivatives that are computed another way than their value, or that must not be trusted."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,37 @@ import numpy as np
 from jax import Array
 
 from jaxsde.numerics.arrays import is_floating, is_traced
+
+T = TypeVar("T")
+
+
+def differentiated_as(
+    function: Callable[..., T], twin: Callable[..., T], *, keeps_value: bool = False
+) -> Callable[..., T]:
+    """`function`, with the derivatives of a twin that gives the same values another way.
+
+    With `keeps_value`, the value still comes from `function` while it is differentiated. Neither
+    may close over traced values.
+    """
+    wrapped = jax.custom_jvp(function)
+
+    @partial(wrapped.defjvp, symbolic_zeros=True)
+    def derivative(primals: Any, tangents: Any) -> tuple[T, T]:
+        leaves, structure = jax.tree.flatten(primals)
+        moving = {
+            i: tangent
+            for i, tangent in enumerate(jax.tree.leaves(tangents))
+            if not isinstance(tangent, jax.custom_derivatives.SymbolicZero)
+        }
+
+        def of_moving(values: dict[int, Array]) -> T:
+            merged = [values.get(i, leaf) for i, leaf in enumerate(leaves)]
+            return twin(*jax.tree.unflatten(structure, merged))
+
+        value, tangent = jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
+        return wrapped(*primals) if keeps_value else value, tangent
+
+    return wrapped
 
 
 def refusing_derivatives(tree: Any, reason: str) -> Any:

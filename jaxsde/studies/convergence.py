@@ -58,10 +58,8 @@ class Convergence:
         ax.set(xscale="log", yscale="log")
         label = f"{self.scheme}, strong: order {self.strong_order:.2f}"
         bars = ax.errorbar(self.dt, self.strong, self.strong_stderr, fmt="o-", label=label)
-        label, color = (
-            f"{self.scheme}, weak: order {self.weak_order:.2f}",
-            bars.lines[0].get_color(),
-        )
+        label = f"{self.scheme}, weak: order {self.weak_order:.2f}"
+        color = bars.lines[0].get_color()
         ax.errorbar(self.dt, self.weak, self.weak_stderr, fmt="s--", label=label, color=color)
         ax.legend()
         return ax
@@ -145,6 +143,5 @@ def _order(steps: np.ndarray, error: np.ndarray, stderr: np.ndarray, rounding: A
         return np.nan
     steps, error, stderr = (each[is_resolved] for each in (steps, error, stderr))
     # No point counts for more than one of 5% error, since long steps leave the straight line.
-    return np.polyfit(np.log(steps), np.log(error), 1, w=1 / np.hypot(stderr / error, 0.05))[
-        0
-    ].item()
+    weights = 1 / np.hypot(stderr / error, 0.05)
+    return float(np.polyfit(np.log(steps), np.log(error), 1, w=weights)[0])

@@ -178,7 +178,7 @@ def _best_counts(levels: list[Level], variance: float) -> np.ndarray:
 
 def _bias(levels: list[Level]) -> np.ndarray:
     """The sum of the corrections that were left out, if they fall as the last ones did."""
-    before, last = (abs(each.sums.mean) for each in levels[-2:])
+    before, last = np.abs([each.sums.mean for each in levels[-2:]])
     with np.errstate(invalid="ignore", divide="ignore"):
         ratio = np.clip(np.nan_to_num(before / last), *np.power(REFINEMENT, _DECAY_ORDERS))
     return np.maximum(last, before / ratio) / (ratio - 1)
@@ -187,14 +187,15 @@ def _bias(levels: list[Level]) -> np.ndarray:
 def _result(levels: list[Level]) -> Multilevel:
     mean = np.array([each.sums.mean for each in levels])
     variance = np.array([each.sums.variance for each in levels])
-    squared_error = np.sum([each.sums.variance / each.n_paths for each in levels], axis=0)
-    plain_paths = levels[-1].fine.variance.max() / (np.max(squared_error) or np.inf)
+    n_paths = np.array([each.n_paths for each in levels])
+    squared_error = np.tensordot(1 / n_paths, variance, 1)
+    plain_paths = levels[-1].fine.variance.max() / (float(squared_error.max()) or np.inf)
     return Multilevel(
         estimate=mean.sum(axis=0),
         stderr=np.sqrt(squared_error),
         bias=_bias(levels),
         dt=np.array([each.experiment.dt(each.n_steps) for each in levels]),
-        n_paths=np.array([each.n_paths for each in levels]),
+        n_paths=n_paths,
         mean=mean,
         variance=variance,
         cost=float(sum(each.n_paths * each.path_steps for each in levels)),
