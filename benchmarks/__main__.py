@@ -10,11 +10,12 @@ from typing import Any
 
 import jax
 
-from benchmarks import density, estimation, fitting, simulation, studies
+from benchmarks import density, estimation, fitting, schemes, simulation, studies
 from jaxsde.numerics.machine import core_count
 
 TOPICS = {
     "simulation": simulation,
+    "schemes": schemes,
     "studies": studies,
     "estimation": estimation,
     "fitting": fitting,

@@ -18,6 +18,8 @@ from jaxsde.numerics.inspection import dependence
 
 Shape = tuple[int, ...]
 
+_MOST_UNROLLED_COLUMNS = 4  # Constant indices let a small state stay split into components.
+
 
 def brownian_shape(state: Shape, noise: Shape) -> Shape:
     """The shape of one path's Brownian increment."""
@@ -64,6 +66,17 @@ def noise_covariance(g: Any, components: int) -> Any:
     return namespace(g).where(np.eye(components, dtype=bool), g * g, 0)
 
 
+def summed_over_columns(derivative: Callable[[Array], Array], directions: Array) -> Array:
+    """The sum of each column's derivative, along the column of `directions` with its number."""
+    m = directions.shape[1]
+    if m <= _MOST_UNROLLED_COLUMNS:
+        return sum(
+            (derivative(directions[:, k])[:, k] for k in range(m)), jnp.zeros((), directions.dtype)
+        )
+    own_column = jax.vmap(lambda direction, k: derivative(direction)[:, k], in_axes=(1, 0))
+    return own_column(directions, jnp.arange(m)).sum(axis=0)
+
+
 def stratonovich_correction(noise: Callable[[Array], Array], x: Array) -> Array:
     """What a Stratonovich drift gains in Itô form: half the sum over j, k of g_jk ∂g_ik/∂x_j."""
     depends_on = dependence(noise, x)
@@ -71,8 +84,7 @@ def stratonovich_correction(noise: Callable[[Array], Array], x: Array) -> Array:
         return jnp.zeros_like(x)
     g, derivative = jax.linearize(noise, x)
     if g.ndim == 2:
-        along_own_column = jax.vmap(lambda column, k: derivative(column)[:, k], in_axes=(1, 0))
-        return along_own_column(g, jnp.arange(g.shape[1])).sum(axis=0) / 2
+        return summed_over_columns(derivative, g) / 2
     if x.ndim == 0 or depends_on == "own":
         return derivative(g) / 2  # The Jacobian is diagonal, so one product gives all of it.
     if g.ndim == 0:

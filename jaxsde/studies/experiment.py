@@ -28,7 +28,7 @@ MOST_STEPS = 2**30  # Of the finest run, whose steps the coarser ones count in 3
 
 
 class FailedPathsError(ValueError):
-    """Some paths became infinite or NaN."""
+    """Some paths, or the function of them, became infinite or NaN."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,12 +104,14 @@ class Experiment:
         traced = trace(self._of_one_path, *one)
         require_indices_in_range(traced, "The function", "Indices count from 0.")
         values = np.asarray(_for_each_path(traced, inputs), np.float64)
-        if not np.isfinite(values.sum()):
+        if np.isfinite(values).all():
+            return values
+        if any(np.any(getattr(run[name], "censored", False)) for name in self.record):
             raise ValueError(
                 "The function is not finite on every path. A passage time is infinite for a path "
                 "that did not arrive, which jnp.minimum(time, t_end) or a later t_end mends."
             )
-        return values
+        raise FailedPathsError(f"With dt = {run.clock.dt:g}, the function is not always finite.")
 
     @cached_property
     def _function(self) -> StateFunction:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -131,7 +132,7 @@ class FirstPassage(Functional):
     def finish(self, record: Record, times: Times) -> Any:
         tally, clock = record.state, times.clock
         time = clock.moment(tally.value)
-        xp = namespace(time)
+        xp = jnp if is_traced(tally) else np
         time = tally.discontinuous(
             xp.where(xp.asarray(tally.failed) & (time == np.inf), np.nan, time)
         )

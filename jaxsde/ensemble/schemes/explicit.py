@@ -13,7 +13,12 @@ from jaxsde.ensemble.draws import Draws, Needs
 from jaxsde.ensemble.schemes.noise_kinds import NoiseKind, evident_noise_kind
 from jaxsde.ensemble.schemes.protocol import PathModel, Scheme, Terms, accepts, static
 from jaxsde.ensemble.scope import Scope
-from jaxsde.model.noise_forms import apply_noise, noise_matrix, stratonovich_correction
+from jaxsde.model.noise_forms import (
+    apply_noise,
+    noise_matrix,
+    stratonovich_correction,
+    summed_over_columns,
+)
 from jaxsde.numerics.arrays import clipped_sqrt, matmul
 
 
@@ -133,8 +138,6 @@ def _milstein_term(model: PathModel, x: Array, t: Array, dt: Array, dw: Array) -
 def _area_term(model: PathModel, x: Array, t: Array, signed_dt: Array) -> Array:
     """The rest of them, with the area between two motions taken from the later one's sign."""
     g, derivative = jax.linearize(lambda x: noise_matrix(model.noise(x, t), math.prod(x.shape)), x)
-    m = g.shape[1]
-    lower = jnp.where(np.tri(m, k=-1, dtype=bool), signed_dt[:, None], 0)
-    directions = matmul(g, (lower.T - lower) / 2)
-    own_column = jax.vmap(lambda direction, unit: matmul(derivative(direction), unit), (1, 0))
-    return own_column(directions, np.eye(m, dtype=x.dtype)).sum(axis=0)
+    is_later = np.tri(g.shape[1], k=-1, dtype=x.dtype)
+    directions = matmul(g, is_later.T) * signed_dt[None] - matmul(g * signed_dt[None], is_later)
+    return summed_over_columns(derivative, directions / 2)

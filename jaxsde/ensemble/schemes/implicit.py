@@ -27,6 +27,7 @@ class _Search(NamedTuple):
     change: Array
     misfit: Array
     direction: Array  # Newton's, from `change`.
+    is_regular: Array
     share: Array  # Of that direction, to try next.
     trials: Array
 
@@ -64,23 +65,22 @@ class Implicit(Scheme):
             return change - noise - model.drift(x + change, t + dt) * dt
 
         if self.is_linear:
-            return (self._newton(residual, zero),)
+            change, is_regular = self._solved(residual, zero, -residual(zero))
+            return (jnp.where(is_regular, change, np.nan),)
         root = partial(self._root, abs(x), abs(noise))
         # Its derivative comes from the equation, not from the iterations.
         return (lax.custom_root(residual, zero, root, lambda f, y: self._solved(f, zero, y)[0]),)
 
     def _solved(self, function: Residual, at: Array, right: Array) -> tuple[Array, Array]:
-        """Divide by the Jacobian, and tell whether it has the sign that it has for short steps."""
+        """Divide by the Jacobian, and tell whether it has the sign that it has for short steps.
+
+        Past a fold lies only a spurious root, which would hide a blow-up.
+        """
         if self.is_coupled:
             inverse, sign = inverse_and_sign(jax.jacfwd(function)(at))
             return matmul(inverse, right), sign > 0
         slope = jax.jvp(function, (at,), (jnp.ones_like(at),))[1]
         return right / slope, (slope > 0).all()
-
-    def _newton(self, residual: Residual, change: Array) -> Array:
-        """Past a fold lies only a spurious root, which would hide a blow-up. So that gives NaN."""
-        direction, is_regular = self._solved(residual, change, -residual(change))
-        return jnp.where(is_regular, direction, np.nan)
 
     def _root(self, x_size: Array, noise_size: Array, residual: Residual, guess: Array) -> Array:
         eps = float(jnp.finfo(guess.dtype).eps)
@@ -95,9 +95,9 @@ class Implicit(Scheme):
             return has_hope & ~is_solved(search)
 
         def at(change: Array, trials: Array) -> _Search:
-            direction, _ = self._solved(residual, change, -residual(change))
+            direction, is_regular = self._solved(residual, change, -residual(change))
             misfit = abs(residual(change)).sum()
-            return _Search(change, misfit, direction, jnp.ones_like(misfit), trials)
+            return _Search(change, misfit, direction, is_regular, jnp.ones_like(misfit), trials)
 
         def improve(search: _Search) -> _Search:
             trial = at(search.change + search.share * search.direction, search.trials + 1)
@@ -105,5 +105,5 @@ class Implicit(Scheme):
             return jax.tree.map(partial(jnp.where, trial.misfit <= search.misfit), trial, shorter)
 
         found = lax.while_loop(goes_on, improve, at(guess, jnp.zeros((), jnp.int32)))
-        last = self._newton(residual, found.change)
-        return jnp.where(is_solved(found), found.change + last, np.nan)
+        is_good = is_solved(found) & found.is_regular
+        return jnp.where(is_good, found.change + found.direction, np.nan)
