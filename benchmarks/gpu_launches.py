@@ -5,6 +5,7 @@ JAX_PLATFORMS=cpu python -m benchmarks.gpu_launches
 """
 
 import re
+from typing import Any
 
 import jax
 import numpy as np
@@ -56,9 +57,11 @@ def innermost_launches(hlo: str) -> int:
     return len(re.findall(r" (?:fusion|custom-call|copy|conditional)\(", innermost))
 
 
-def report(model: js.SDE, x0: np.ndarray, record: js.Recorder) -> None:
+def report(model: js.SDE, x0: np.ndarray, record: js.Recorder, **options: Any) -> None:
     def run(model: js.SDE, key: jax.Array) -> js.Run:
-        return js.simulate(model, x0, 1.0, 1 / N_STEPS, n_paths=N_PATHS, key=key, record=record)
+        return js.simulate(
+            model, x0, 1.0, 1 / N_STEPS, n_paths=N_PATHS, key=key, record=record, **options
+        )
 
     key = jax.ShapeDtypeStruct((2,), np.uint32, sharding=jax.sharding.SingleDeviceSharding(h100()))
     compiled = jax.jit(run).lower(model, key).compile({"xla_gpu_autotune_level": 0})

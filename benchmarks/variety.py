@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxsde as js
+from benchmarks.timing import markdown
 from jaxsde import catalog
 
 WELL = catalog.DoubleWell()
@@ -35,22 +36,49 @@ CASES: list[tuple[str, js.SDE, Any, int, int, js.Recorder]] = [
 ]
 
 
+WELL_WITH: list[tuple[str, Any, dict[str, Any]]] = [
+    *((f'`scheme="{name}"`', WELL, {"scheme": name}) for name in js.SCHEMES if name != "exact"),
+    ('`scheme="exact"`, on GBM', catalog.GBM(), {"scheme": "exact"}),
+    ('`scheme="exact"`, on CIR', catalog.CIR(), {"scheme": "exact"}),
+    ("`antithetic=True`", WELL, {"antithetic": True}),
+    ("`Reflecting(low=0)`", WELL, {"boundary": js.Reflecting(low=0)}),
+    ("`Periodic(0, 1)`", WELL, {"boundary": js.Periodic(0, 1)}),
+    ("`Integral()`", WELL, {"record": js.Integral()}),
+    ("`Extremes()`", WELL, {"record": js.Extremes()}),
+    ("`FirstPassage(region=...)`", WELL, {"record": js.FirstPassage(region=lambda x: x * x > 1)}),
+    ("`Autocorrelation(20, every=10)`", WELL, {"record": js.Autocorrelation(20, every=10)}),
+    ("colored noise", js.with_colored_noise(WELL, 0.1), {}),
+    ("five jumps a path", js.with_jumps(WELL, 5.0, lambda x, z: 0.1 * z), {}),
+]
+
+
+def timings(model: Any, x0: Any, n_paths: int, n_steps: int, **options: Any) -> list[str]:
+    seconds = []
+    for key in range(10):
+        started = time.perf_counter()
+        run = js.simulate(model, x0, 1.0, 1 / n_steps, n_paths=n_paths, key=key, **options)
+        jax.block_until_ready(run)
+        seconds.append(time.perf_counter() - started)
+    warm = statistics.median(seconds[1:])
+    return [
+        f"{n_paths * n_steps / warm / 1e6:,.0f}",
+        f"{warm * 1e3:,.0f} ms",
+        f"{seconds[0]:.1f} s",
+    ]
+
+
 def main() -> None:
-    print("| Model | Paths × steps | Recorder | Million path-steps/s | Warm | First call |")
-    print("| --- " * 6 + "|")
+    columns, rows = ["Million path-steps/s", "Warm", "First call"], []
     for name, model, x0, n_paths, n_steps, record in CASES:
-        seconds = []
-        for key in range(10):
-            started = time.perf_counter()
-            run = js.simulate(model, x0, 1.0, 1 / n_steps, n_paths=n_paths, key=key, record=record)
-            jax.block_until_ready(run)
-            seconds.append(time.perf_counter() - started)
-        warm = statistics.median(seconds[1:])
         every = "" if record.every is None else f"every={record.every}"
-        print(
-            f"| {name} | {n_paths:,} × {n_steps:,} | `{type(record).__name__}({every})` "
-            f"| {n_paths * n_steps / warm / 1e6:,.0f} | {warm * 1e3:,.0f} ms | {seconds[0]:.1f} s |"
-        )
+        labels = name, f"{n_paths:,} × {n_steps:,}", f"`{type(record).__name__}({every})`"
+        rows.append([*labels, *timings(model, x0, n_paths, n_steps, record=record)])
+    print(markdown(["Model", "Paths × steps", "Recorder", *columns], rows), end="\n\n")
+    rows = [
+        [name, *timings(model, 0.5, 50_000, 700, **({"record": js.Final()} | options))]
+        for name, model, options in WELL_WITH
+    ]
+    print(markdown(["Double well, 50,000 × 700, with", *columns], rows))
 
 
 if __name__ == "__main__":

@@ -105,3 +105,19 @@ def test_a_bad_boundary_is_refused(boundary, x0, message):
 def test_bad_limits_are_refused(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@long
+def test_estimates_ignore_paths_that_have_stopped():
+    found = run(
+        js.catalog.Wiener(1.0, 0.5), 0.0, 5.0, 0.01, js.Absorbing(high=1.0), js.Paths(), 500
+    )
+    fit = js.fit(js.catalog.Wiener(), found)
+    assert_within(fit.params["mu"], 1, fit.stderr["mu"], bias=0.01)
+    assert_within(fit.params["sigma"], 0.5, fit.stderr["sigma"], bias=0.005)
+
+
+@pytest.mark.parametrize("boundary", [js.Absorbing(high=1.0), js.Periodic(0.0, 1.0)])
+def test_a_streamed_estimate_refuses_what_it_would_misread(boundary):
+    with pytest.raises(ValueError, match="as motion"):
+        run(BROWNIAN, 0.5, 1.0, 0.01, boundary, js.KramersMoyal(5, (0, 1)))

@@ -137,6 +137,14 @@ def test_ensemble_density_and_closed_form_agree(tmp_path):
 
 
 @pytest.mark.long
+def test_the_heston_example_matches_its_prices():
+    output = python("examples/calibrate_heston.py")
+    # The standard error of a simulated price is about 0.03.
+    assert float(re.search(r"(\S+) at the end", output)[1]) < 0.1
+    assert float(re.search(r"rho +\S+ +(\S+)", output)[1]) == pytest.approx(-0.7, abs=0.05)
+
+
+@pytest.mark.long
 def test_the_neural_example_recovers_the_drift(tmp_path):
     output = python("examples/neural_drift.py", "--plot", tmp_path / "drift.png")
     assert "Converged: True" in output

@@ -58,6 +58,17 @@ def test_a_sweep_under_jit():
 
 
 @long
+def test_values_are_never_read_as_times():
+    record = {"paths": js.Paths(), "moments": js.Moments()}
+    run = js.simulate(OU, 0, 1, 0.5, n_paths=3, key=0, record=record, sweep={"mu": [0, 1, 2]})
+    assert "several runs" in repr(run["moments"])
+    assert "stderr" in repr(run.at(0)["moments"])
+    for call in run.plot, run["moments"].plot, lambda: js.fit(OU, run):
+        with pytest.raises(ValueError, match=r"run\.at\(i\)"):
+            call()
+
+
+@long
 def test_a_sweep_compiles_once(compilations):
     sweep = {"kappa": np.linspace(1, 2, 101)}
     js.simulate(OU, 1.0, 0.1, 0.01, n_paths=4444, key=0, record=js.Final(), sweep=sweep)

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsde.ensemble.boundaries import Absorbing, Sides, read_boundaries
+from jaxsde.ensemble.boundaries import Absorbing, Periodic, Sides, read_boundaries
 from jaxsde.ensemble.followers.targets import Levels
 from jaxsde.ensemble.jumps import Jumps
 from jaxsde.ensemble.noise import Noise
@@ -157,7 +157,7 @@ class Request:
         starts = (
             jax.eval_shape(each.start, scope.x, scope.t, scope.path_params) for each in followers
         )
-        return Task(
+        task = Task(
             coefficients=scope.coefficients,
             params=scope.params,
             start=scope.start,
@@ -171,6 +171,14 @@ class Request:
             n_paths=self.sample.n_paths or 1,
             swept=self.sweep and {name: _cast(name, v, dtype) for name, v in self.sweep.items()},
         )
+        estimates = any(isinstance(each, KramersMoyalRecorder) for each in self.recorders.values())
+        if estimates and (task.stoppers or task.swept or Periodic in sides):
+            raise ValueError(
+                "A KramersMoyal recorder takes no sweep, and would read a stop or a periodic "
+                "boundary as motion. Store the paths, and pass the run, run.at(i) or the unwrapped "
+                "paths to kramers_moyal."
+            )
+        return task
 
     def _streams(self) -> Streams | None:
         count, antithetic = self.sample.n_paths or 1, self.sample.antithetic

@@ -78,9 +78,18 @@ class Run:
             return np.full(np.shape(self.failed), np.inf)
         return self.clock.moment(self._stop_step)
 
+    @property
+    def is_stacked(self) -> bool:
+        """Whether each array has a first axis for several runs, from a sweep or `vmap`."""
+        return np.ndim(self.failed) > self.has_path_axis
+
+    @property
+    def can_stop(self) -> bool:
+        return self._stop_step is not None
+
     def at(self, index: int) -> "Run":
         """The run for one value of a sweep."""
-        if np.ndim(self.failed) == self.has_path_axis:
+        if not self.is_stacked:
             raise ValueError("This run has no sweep.")
         return jax.tree.map(itemgetter(index), self)
 
@@ -112,7 +121,7 @@ class Run:
             f"to {clock.t_end:.10g}, final of shape {np.shape(self.final)}"
             + ("" if is_traced(self.failed) else f"; {self.failure_report}")
         ]
-        if np.ndim(self.failed) > self.has_path_axis:
+        if self.is_stacked:
             return f"{lines[0]}\nEach array has the values first. See run.at(i) for one of them."
         for name, result in self.results.items():
             if result is not None:
@@ -122,8 +131,6 @@ class Run:
     def plot(self, ax: "Axes | None" = None, *, most: int = 50) -> "Axes":
         """Draw the first `most` stored paths."""
         paths = self._paths
-        if np.ndim(self.failed) > self.has_path_axis:
-            raise ValueError("This run has several values. Draw one of them: run.at(i).plot().")
         if not self.has_path_axis:
             paths = dataclasses.replace(paths, x=paths.x[:, None])
         return paths.plot(ax, most=most)

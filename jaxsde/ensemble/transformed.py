@@ -30,13 +30,15 @@ def run_transformed(task: Task, clock: Clock) -> loop.Outcome:
 # The jit spares a bare `grad` or `vmap` from compiling the loop at each call.
 @partial(jax.jit, static_argnames=("clock", "rules"))
 def _run(task: Task, clock: Clock, rules: Hashable) -> loop.Outcome:
-    # The platform is known only when the caller's program is compiled.
-    on_cpu = partial(_run_on, clock, on_cpu=True)
-    return lax.platform_dependent(
-        task,
-        cpu=differentiated_as(on_cpu, lambda task: on_cpu(task.with_own_scalars())),
-        default=partial(_run_on, clock, on_cpu=False),
-    )
+    def run(task: Task) -> loop.Outcome:
+        # The platform is known only when the caller's program is compiled.
+        return lax.platform_dependent(
+            task,
+            cpu=partial(_run_on, clock, on_cpu=True),
+            default=partial(_run_on, clock, on_cpu=False),
+        )
+
+    return differentiated_as(run, lambda task: run(task.with_own_scalars()))(task)
 
 
 def _run_on(clock: Clock, task: Task, *, on_cpu: bool) -> loop.Outcome:

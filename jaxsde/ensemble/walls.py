@@ -19,14 +19,15 @@ class Walls:
     mirrors: Sides | None
     ring: Sides | None
     mirrored_axes: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+    has_facing_mirrors: bool = dataclasses.field(metadata={"static": True})
 
     @classmethod
     def of(cls, sides: Mapping[type[Boundary], Sides], dtype: np.dtype) -> Self | None:
         mirrors, ring = jax.tree.map(dtype.type, (sides.get(Reflecting), sides.get(Periodic)))
         if not (mirrors or ring):
             return None
-        axes = np.flatnonzero(np.isfinite(mirrors).any(axis=0)).tolist() if mirrors else []
-        return cls(mirrors, ring, tuple(axes))
+        counts = np.isfinite(mirrors).sum(axis=0) if mirrors else np.zeros(0)
+        return cls(mirrors, ring, tuple(np.flatnonzero(counts).tolist()), bool(np.any(counts == 2)))
 
     def reflected(self, x: Array, g: Array) -> Array:
         """Where a step ends that would end at `x`.
@@ -34,12 +35,12 @@ class Walls:
         Correlated noise is turned back along its own direction, which is what stops the flux.
         """
         if self.mirrors is not None and g.ndim == 2:
-            push = _folded(x, self.mirrors) - x
+            push = self._folded(x, self.mirrors) - x
             x = sum((push[axis] * conormal(g, axis, x.shape) for axis in self.mirrored_axes), x)
         return self.confined(x)
 
     def confined(self, x: Array) -> Array:
-        x = x if self.mirrors is None else _folded(x, self.mirrors)
+        x = x if self.mirrors is None else self._folded(x, self.mirrors)
         return x if self.ring is None else _wrapped(x, self.ring)
 
     def admitted(self, start: Array) -> Array:
@@ -54,16 +55,14 @@ class Walls:
             x = jnp.clip(x, low, high)
         return x
 
-
-def _folded(x: Array, sides: Sides) -> Array:
-    """Mirror at the walls as often as it takes."""
-    low, high = sides
-    width = high - low
-    y = _wrapped(x, Sides(low - width / 2, high + width / 2))
-    is_low = y < low
-    wall = jnp.where(is_low, low, jnp.where(y > high, high, 0))
-    mirrored = jnp.clip(wall + (wall - y), low, high)
-    return jnp.where(is_low | (y > high), mirrored, y)
+    def _folded(self, x: Array, mirrors: Sides) -> Array:
+        """Mirror at the walls as often as it takes."""
+        low, high = mirrors
+        if self.has_facing_mirrors:
+            x = _wrapped(x, Sides(low - (high - low) / 2, high + (high - low) / 2))
+        is_low, is_high = x < low, x > high
+        wall = jnp.where(is_low, low, jnp.where(is_high, high, 0))
+        return jnp.where(is_low | is_high, jnp.clip(wall + (wall - x), low, high), x)
 
 
 def _wrapped(x: Array, sides: Sides) -> Array:

@@ -36,6 +36,12 @@ class Run(Protocol):
     def times(self) -> RunTimes: ...
     @property
     def has_path_axis(self) -> bool: ...
+    @property
+    def is_stacked(self) -> bool: ...
+    @property
+    def can_stop(self) -> bool: ...
+    @property
+    def stop_time(self) -> AnyArray: ...
 
 
 def read_series(data: Any, dt: Any, t: Any, times: TimeReader) -> Series:
@@ -85,6 +91,8 @@ def _read_run(run: Run, dt: float | None, t: Any) -> Series:
         x, times = run.x, run.times
     except AttributeError as error:
         raise ValueError(f"Analysis needs a run with one set of stored paths. {error}") from None
+    if run.is_stacked:
+        raise ValueError("This holds several runs. Analyze one of them: run.at(i).")
     if times.n_regular < 2:
         raise ValueError("Too few samples: the run stored less than one whole interval.")
     if t is not None or (dt is not None and not np.isclose(dt, times.interval, 1e-6, 0)):
@@ -93,7 +101,13 @@ def _read_run(run: Run, dt: float | None, t: Any) -> Series:
         )
     x = x if is_traced(x) else np.asarray(x)
     x = (x if run.has_path_axis else x[:, None])[: times.n_regular]
-    block = Block(x.reshape(*x.shape[:2], -1), t0=times.t0)
+    values = x.reshape(*x.shape[:2], -1)
+    if run.can_stop:
+        # The interval in which a path stops still counts, or escapes would be left out.
+        previous = times.t0 + (np.arange(len(x)) - 1) * times.interval
+        is_over = previous[:, None, None] >= run.stop_time.reshape(1, -1, 1)
+        values = namespace(values, is_over).where(is_over, np.nan, values)
+    block = Block(values, t0=times.t0)
     return Series((block,), Sampling(times.interval), x.shape[2:], resolution_of(x))
 
 

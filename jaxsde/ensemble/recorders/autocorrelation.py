@@ -13,7 +13,13 @@ from jaxsde.drawing import curves
 from jaxsde.drawing.table import table
 from jaxsde.ensemble.clock import Times
 from jaxsde.ensemble.recorders.moments import pair_means
-from jaxsde.ensemble.recorders.protocol import Record, Sample, Statistic, TimedResult
+from jaxsde.ensemble.recorders.protocol import (
+    Record,
+    Sample,
+    Statistic,
+    TimedResult,
+    require_single,
+)
 from jaxsde.numerics.arguments import finite_number, whole_number
 from jaxsde.numerics.arrays import AnyArray, is_traced
 from jaxsde.numerics.moments import MomentSums
@@ -38,13 +44,14 @@ class AutocorrelationResult(TimedResult):
         return np.arange(self._n_lags + 1) * self.times.interval
 
     def __repr__(self) -> str:
-        if is_traced(self) or len(self.covariance) != len(self.lag):
+        if is_traced(self) or self.is_stacked:
             return f"Autocorrelation at {len(self.lag):,} lags"
         names = "lag", "correlation", "covariance", "stderr"
         columns = {name: getattr(self, name) for name in names}
         return f"Autocorrelation\n{table(columns, rows_at_each_end=4)}"
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
+        require_single(self.is_stacked)
         ax = curves.axes(ax, "lag", "autocorrelation")
         curves.bands(ax, self.lag, self.correlation, self.stderr / self.covariance[:1])
         return ax

@@ -12,7 +12,13 @@ from numpy.typing import ArrayLike
 
 from jaxsde.drawing import curves
 from jaxsde.ensemble.clock import Times
-from jaxsde.ensemble.recorders.protocol import Record, Statistic, TimedResult, check_every
+from jaxsde.ensemble.recorders.protocol import (
+    Record,
+    Statistic,
+    TimedResult,
+    check_every,
+    require_single,
+)
 from jaxsde.ensemble.recorders.summary import summary
 from jaxsde.numerics.arrays import AnyArray, namespace
 from jaxsde.numerics.binning import is_even, rank, read_edges, rounded_up
@@ -72,12 +78,11 @@ class HistogramResult(TimedResult):
         title = (
             f"Histogram: {len(self.centers)} bins from {self._edges[0]:g} to {self._edges[-1]:g}"
         )
-        return summary(
-            title, self.times, median=self.quantile(0.5), below=self.below, above=self.above
-        )
+        return summary(title, self, median=self.quantile(0.5), below=self.below, above=self.above)
 
     def plot(self, ax: "Axes | None" = None, *, index: int = -1) -> "Axes":
         """Draw the density at one of the recorded times, by default the last."""
+        require_single(self.is_stacked)
         ax = curves.axes(ax, "x", "density")
         density = self.density if self.times.every is None else self.density[index]
         curves.stairs(ax, self.edges, np.asarray(density))

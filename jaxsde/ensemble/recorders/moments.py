@@ -11,7 +11,14 @@ from jax import Array
 
 from jaxsde.drawing import curves
 from jaxsde.ensemble.clock import Times
-from jaxsde.ensemble.recorders.protocol import Record, Sample, Statistic, TimedResult, check_every
+from jaxsde.ensemble.recorders.protocol import (
+    Record,
+    Sample,
+    Statistic,
+    TimedResult,
+    check_every,
+    require_single,
+)
 from jaxsde.ensemble.recorders.summary import summary
 from jaxsde.model.state_function import StateFunction
 from jaxsde.numerics.arrays import AnyArray
@@ -45,12 +52,11 @@ class MomentsResult(TimedResult):
         return self._covariance
 
     def __repr__(self) -> str:
-        return summary(
-            "Moments", self.times, mean=self.mean, stderr=self.stderr, variance=self.variance
-        )
+        return summary("Moments", self, mean=self.mean, stderr=self.stderr, variance=self.variance)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the mean over time, shaded to one standard deviation."""
+        require_single(self.is_stacked)
         ax = curves.axes(ax, "t", "mean ± standard deviation")
         curves.bands(ax, np.atleast_1d(self.t), self.mean, self.std)
         return ax

@@ -14,7 +14,7 @@ from jaxsde.ensemble.clock import Clock, Times
 from jaxsde.ensemble.followers.protocol import Follower
 from jaxsde.ensemble.followers.targets import Levels, Region
 from jaxsde.ensemble.recorders.functionals import Functional, described, traced_region
-from jaxsde.ensemble.recorders.protocol import Record
+from jaxsde.ensemble.recorders.protocol import Record, require_single
 from jaxsde.ensemble.scope import Scope
 from jaxsde.ensemble.walls import Walls
 from jaxsde.model.state_function import takes_time
@@ -53,8 +53,7 @@ class PassageResult:
     def survival(self, t: ArrayLike) -> AnyArray:
         """The share of paths that had not arrived by `t`. Past `t_end` it may be unknown: NaN."""
         xp = namespace(self.time)
-        if xp.ndim(self.mean):
-            raise ValueError("This result has several values. Take one of them: run.at(i).")
+        require_single(xp.ndim(self.mean) > 0)
         t, ordered = xp.asarray(t), xp.sort(xp.ravel(self.time))
         share = 1 - xp.searchsorted(ordered, t, side="right") / len(ordered)
         is_unknown = xp.isnan(ordered[-1]) | ((t > self._clock.t_end) & (ordered[-1] == np.inf))

@@ -9,7 +9,13 @@ from jax import Array
 
 from jaxsde.drawing import curves
 from jaxsde.ensemble.clock import Times
-from jaxsde.ensemble.recorders.protocol import Record, Recorder, TimedResult, check_every
+from jaxsde.ensemble.recorders.protocol import (
+    Record,
+    Recorder,
+    TimedResult,
+    check_every,
+    require_single,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,6 +35,7 @@ class PathsResult(TimedResult):
         """Draw the first `most` paths."""
         if self.times.every is None:
             raise ValueError("Paths(every=None) holds a single time, so there are no curves.")
+        require_single(self.is_stacked)
         ax = curves.axes(ax, "t", "x")
         x = np.asarray(self.x)
         curves.bundles(ax, self.t, x[:, :most] if x.ndim > 1 else x[:, None])

@@ -31,11 +31,23 @@ class TimedResult:
     """The base of results that have a row for each recorded time."""
 
     times: Times = dataclasses.field(metadata={"static": True}, repr=False)
+    # A sweep or `vmap` gives this an axis too, which shapes alone would not tell from the times'.
+    _scalar: Any = dataclasses.field(default=np.float32(0), kw_only=True, repr=False)
 
     @property
     def t(self) -> np.ndarray:
         """The recorded times, always as NumPy float64."""
         return self.times.t
+
+    @property
+    def is_stacked(self) -> bool:
+        """Whether each array has a first axis for several runs."""
+        return np.ndim(self._scalar) > 0
+
+
+def require_single(is_stacked: bool) -> None:
+    if is_stacked:
+        raise ValueError("This result holds several runs. Take one of them: run.at(i).")
 
 
 @jax.tree_util.register_dataclass
