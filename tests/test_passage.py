@@ -17,6 +17,8 @@ from tests.reference import assert_within
 long = pytest.mark.long
 DRIFTING = js.catalog.Wiener(0.5, 1.0)
 WELL = js.catalog.DoubleWell()
+# For a CPU, LLVM takes exponentially long over a full block with several outputs.
+SHORT_ACCELERATOR_BLOCKS = plan._ACCELERATOR._replace(inline_block=4)
 
 
 def run(model, x0, t_end, dt, n_paths, *, boundary=None, scheme="euler", **target):
@@ -153,6 +155,7 @@ def test_a_passage_is_the_same_in_any_layout(n_paths, steps, stop, layout):
             patch.setattr(Pace, "budget", lambda self, n_paths, fixed: 20)
         if layout == "accelerator":
             patch.setattr(transformed, "make_plan", accelerator_plan)
+            patch.setattr(plan, "_ACCELERATOR", SHORT_ACCELERATOR_BLOCKS)
             n_paths += 1
         if layout in ("jit", "accelerator"):
             found = jax.jit(summary, static_argnums=0)(n_paths)
@@ -167,6 +170,7 @@ def test_a_passage_is_the_same_in_any_layout(n_paths, steps, stop, layout):
 def test_an_accelerator_stops_early_too(monkeypatch):
     expected = run(DRIFTING, 0.0, 1e9, 0.1, 50, above=1.0, stop=True).result.time
     monkeypatch.setattr(Tile, "on_cpu", False)
+    monkeypatch.setattr(plan, "_ACCELERATOR", SHORT_ACCELERATOR_BLOCKS)
     found = run(DRIFTING, 0.0, 1e9, 0.1, 50, above=1.0, stop=True).result.time
     np.testing.assert_allclose(found, expected, atol=1e-4)
 

@@ -1,6 +1,5 @@
 """One block of steps: the innermost part of the time loop."""
 
-import dataclasses
 from collections.abc import Callable
 from functools import partial
 from operator import itemgetter
@@ -25,12 +24,8 @@ from jaxsde.numerics.index import WideIndex
 def differentiable_block(plan: Plan) -> Callable[..., tuple[Walkers, State | None]]:
     """`take_block`, whose way back draws the noise again. That is cheaper than keeping it."""
     plain = partial(take_block, plan)
-    if not (plan.on_cpu and plan.inline):
-        return jax.checkpoint(plain, prevent_cse=False)
-
-    # The way back has several outputs, and a CPU would draw the noise for each.
-    held = partial(take_block, dataclasses.replace(plan, holds_noise=True, packs_arrival=False))
-    return differentiated_as(plain, jax.checkpoint(held, prevent_cse=False), keeps_value=True)
+    redone = jax.checkpoint(partial(take_block, plan.way_back or plan), prevent_cse=False)
+    return differentiated_as(plain, redone, keeps_value=True) if plan.way_back else redone
 
 
 def take_block(

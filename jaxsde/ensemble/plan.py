@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsde.ensemble.clock import Clock, Times
-from jaxsde.ensemble.followers.targets import Target
+from jaxsde.ensemble.followers.targets import Levels
 from jaxsde.ensemble.probe import Probe
+from jaxsde.ensemble.schemes.explicit import Euler
 from jaxsde.ensemble.streams import STEPS_PER_DRAW
 from jaxsde.ensemble.task import Task
 from jaxsde.numerics.arrays import bytes_of
@@ -51,7 +52,7 @@ class Plan:
     squad: int | None = None  # Where paths stop, how many of the others advance together.
     packs_arrival: bool = False  # The state's array also carries a passage time out of each block.
     holds_noise: bool = False  # An unrolled block's noise is kept in memory, for several uses.
-    on_cpu: bool = True
+    way_back: "Plan | None" = None  # The layout of a block's derivative, where it differs.
 
 
 def make_plan(task: Task, clock: Clock, *, on_cpu: bool, streaming: bool) -> Plan:
@@ -65,12 +66,12 @@ def make_plan(task: Task, clock: Clock, *, on_cpu: bool, streaming: bool) -> Pla
     if task.stoppers and not is_seen_often:
         can_gather = on_cpu and task.noise.increments is None
         squad = _cpu_squad(task.n_paths) if can_gather else task.n_paths
-    has_one_target = len(task.followers) == 1 and isinstance(task.followers[0], Target)
+    has_only_levels = len(task.followers) == 1 and isinstance(task.followers[0], Levels)
     lanes = squad or task.n_paths
     if on_cpu:
         # A CPU fuses only what has a single output.
         is_single = (
-            task.width == 1 and not task.is_colored and (has_one_target or not task.followers)
+            task.width == 1 and not task.is_colored and (has_only_levels or not task.followers)
         )
         inline = is_single and task.n_paths >= _LEAST_INLINE_CPU_PATHS and not is_seen_often
     inline = inline and not task.has_loops and task.noise.substeps is None
@@ -111,7 +112,7 @@ def make_plan(task: Task, clock: Clock, *, on_cpu: bool, streaming: bool) -> Pla
 
     capacities = tuple(map(capacity, task.probes))
     spare_rows = ticks if streaming else 0
-    return Plan(
+    plan = Plan(
         block,
         inline,
         split,
@@ -121,10 +122,16 @@ def make_plan(task: Task, clock: Clock, *, on_cpu: bool, streaming: bool) -> Pla
         capacities,
         spare_rows,
         squad,
-        packs_arrival=on_cpu and inline and has_one_target,
+        packs_arrival=on_cpu and inline and has_only_levels,
         holds_noise=on_cpu and inline and bool(task.swept),
-        on_cpu=on_cpu,
     )
+    if not (on_cpu and inline):
+        return plan
+    # The way back has several outputs, and a CPU would draw the noise for each. Unrolled, only the
+    # plainest steps compile quickly.
+    is_plain = isinstance(task.scheme, Euler) and not task.has_events
+    way_back = dataclasses.replace(plan, inline=is_plain, holds_noise=True, packs_arrival=False)
+    return dataclasses.replace(plan, way_back=way_back)
 
 
 def overhang(stride: int) -> int:
