@@ -17,8 +17,8 @@ from jaxsde.numerics.machine import core_count
 _CPU_TILE_ELEMENTS = 2**15  # Within the cache, and enough work to hide Python's share.
 _THINNED_TILE_ELEMENTS = 2**18  # A squad keeps to the cache, and each tile waits for its last path.
 _ACCELERATOR_TILE_ELEMENTS = 2**26
-_LEAST_FULL_BATCH = 32
-_SWEPT_TILE_FACTOR = 4
+_LEAST_FULL_BATCH = 64
+_SWEPT_TILE_FACTOR = 8
 _LEAST_PATHS = 32
 _LEAST_THREADED_WORK = 2**21
 

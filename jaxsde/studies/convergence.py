@@ -92,17 +92,7 @@ def convergence(
 
     The other arguments are those of `simulate` and `multilevel`.
     """
-    study = Experiment.of(
-        model,
-        t0,
-        t_end,
-        record,
-        x0=x0,
-        key=key,
-        scheme=scheme,
-        boundary=boundary,
-        function=function,
-    )
+    study = Experiment(DrivenSDE.of(model), x0, t0, t_end, key, scheme, boundary, function, record)
     counts = [study.steps_within(dt) << i for i in range(whole_number("levels", levels, 2, 26))]
     paths, finest = range(whole_number("n_paths", n_paths, 2)), counts[-1] * _REFERENCE_REFINEMENT
 

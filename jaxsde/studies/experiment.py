@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -43,17 +43,16 @@ class Experiment:
     function: Callable[..., Any]
     record: dict[str, Functional]
 
-    @classmethod
-    def of(cls, model: Any, t0: Any, t_end: Any, record: Any, **others: Any) -> Self:
-        model, record = DrivenSDE.of(model), {} if record is None else record
-        if is_staging() or is_traced((model, others)):
+    def __post_init__(self) -> None:
+        model, record = self.model, {} if self.record is None else self.record
+        if is_staging() or is_traced((model, self.x0, self.key)):
             raise ValueError(
                 "A study sizes its own work, so it cannot run under jit, vmap or grad."
             )
-        if per_path_arrays((model.params, others["x0"])):
+        if per_path_arrays((model.params, self.x0)):
             raise ValueError("A study chooses its own paths, so nothing in it can be PerPath.")
-        if not callable(others["function"]):
-            raise ValueError(f"A function of a path's end is needed, not {others['function']!r}.")
+        if not callable(self.function):
+            raise ValueError(f"A function of a path's end is needed, not {self.function!r}.")
         if not (
             isinstance(record, Mapping) and all(isinstance(r, Functional) for r in record.values())
         ):
@@ -63,9 +62,9 @@ class Experiment:
             )
         if clashes := {"t", *model.params}.intersection(record):
             raise ValueError(f"The name {min(clashes)!r} is taken. Rename that recorder.")
-        t0, t_end = finite_number("t0", t0), finite_number("t_end", t_end)
+        t0, t_end = finite_number("t0", self.t0), finite_number("t_end", self.t_end)
         Clock.between(t0, t_end, 1.0 + abs(t_end - t0))
-        return cls(model=model, t0=t0, t_end=t_end, record=dict(record), **others)
+        vars(self).update(t0=t0, t_end=t_end, record=dict(record))
 
     def dt(self, n_steps: int) -> float:
         return (self.t_end - self.t0) / n_steps

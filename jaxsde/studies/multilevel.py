@@ -99,17 +99,7 @@ def multilevel(
     >>> print(f"{found.estimate:.2f}", found.error <= 0.002)
     1.22 True
     """
-    study = Experiment.of(
-        model,
-        t0,
-        t_end,
-        record,
-        x0=x0,
-        key=key,
-        scheme=scheme,
-        boundary=boundary,
-        function=function,
-    )
+    study = Experiment(DrivenSDE.of(model), x0, t0, t_end, key, scheme, boundary, function, record)
     tolerance, budget = positive_number("tolerance", tolerance), positive_number("budget", budget)
     base_steps = _FIRST_STEPS if dt is None else study.steps_within(dt)
     while True:
