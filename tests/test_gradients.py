@@ -36,6 +36,21 @@ def test_ou_moments(scheme):
     assert_gradient(statistic, truth, [1.5, 0.5, 0.8, 2.0], bias=0.002)
 
 
+def test_exact_cir_moments():
+    def statistic(p, key):
+        options = {"n_paths": 2**14, "key": key, "record": js.Moments(None), "scheme": "exact"}
+        result = js.simulate(js.catalog.CIR(*p[:3]), p[3], 1.0, 0.5, **options).result
+        return result.mean + result.variance
+
+    def truth(p):
+        kappa, theta, sigma, x0 = p
+        decay = jnp.exp(-kappa)
+        variance = sigma**2 / kappa * (1 - decay) * (x0 * decay + theta * (1 - decay) / 2)
+        return theta + (x0 - theta) * decay + variance
+
+    assert_gradient(statistic, truth, [1.5, 0.5, 0.8, 2.0], bias=0)
+
+
 def test_delta_and_vega():
     def statistic(p, key):
         record = js.Expectation(lambda x: jnp.maximum(x - 1, 0))

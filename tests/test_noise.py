@@ -11,6 +11,7 @@ from scipy import special, stats
 
 import jaxsde as js
 from jaxsde.ensemble.streams import Layout, Streams
+from jaxsde.numerics.gamma import gamma
 from jaxsde.numerics.index import WideIndex
 from jaxsde.numerics.keys import key_words
 from jaxsde.numerics.normal import normal_pair
@@ -163,3 +164,25 @@ def test_a_run_past_two_to_the_32_steps_does_not_repeat_its_noise():
     steps = [2**31, 2**32 + 1, 2**32 + 2]
     assert run.t.tolist() == [0, *(step + 1 for step in steps)]
     np.testing.assert_allclose(run.x[1:], reference.normals(1, steps, [0]).ravel(), atol=1e-5)
+
+
+def gammas(shapes):
+    keys = round_keys(jnp.array([3, 4], jnp.uint32))
+
+    def one(path, shape):
+        return gamma(shape, lambda attempt: philox(keys, (attempt.astype(path.dtype), *[path] * 3)))
+
+    return jax.vmap(one)(jnp.arange(len(shapes), dtype=jnp.uint32), shapes)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("shape", [0.1, 0.5, 0.999, 1.0, 1.5, 7.0, 300.0, 1e6])
+def test_gamma_numbers(shape):
+    samples, law = np.asarray(jax.jit(gammas)(jnp.full(2**21, shape)), float), stats.gamma(shape)
+    assert stats.kstest(samples, law.cdf).pvalue > 1e-4
+    assert_within((samples > law.isf(1e-4)).mean(), 1e-4, (1e-4 / samples.size) ** 0.5)
+
+
+def test_gamma_numbers_end_at_any_shape():
+    found = gammas(jnp.array([0.0, -1.0, np.nan, 1e30]))
+    np.testing.assert_allclose(found, [0, np.nan, np.nan, 1e30], rtol=1e-6)

@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxsde.model.noise_forms import Shape
+from jaxsde.numerics.gamma import gamma
 from jaxsde.numerics.index import WideIndex
 from jaxsde.numerics.normal import normal_pair, squared_radius
 from jaxsde.numerics.philox import Words, philox
@@ -18,6 +19,7 @@ from jaxsde.numerics.philox import Words, philox
 _SLOT_BITS = 17
 _KEY_SLOT = 2**_SLOT_BITS - 1
 _START_THROW, _COLOR_THROW, _SCHEME_THROW = 2**14 - 1, 2**14 - 2, 2**14 - 3
+# A scheme's attempts count down from its throw, and jumps count up from zero.
 
 
 class Needs(NamedTuple):
@@ -60,8 +62,7 @@ class Dice(NamedTuple):
         return squared_radius(self._thrown(throw, 0)[2]) / 2
 
     def normals(self, throw: ArrayLike, shape: Shape) -> Array:
-        slots = np.arange(math.prod(shape), dtype=np.uint32).reshape(shape)
-        return normal_pair(*self._thrown(throw, slots)[:2])[0]
+        return normal_pair(*self._thrown(throw, _slots(shape))[:2])[0]
 
     def key(self, throw: ArrayLike) -> Array:
         words = jnp.stack(self._thrown(throw, _KEY_SLOT)[:2], axis=-1)
@@ -70,8 +71,12 @@ class Dice(NamedTuple):
     def start_key(self) -> Array:
         return self.key(_START_THROW)
 
-    def scheme_key(self) -> Array:
-        return self.key(_SCHEME_THROW)
+    def scheme_normals(self, shape: Shape) -> Array:
+        return self.normals(_SCHEME_THROW, shape)
+
+    def scheme_gamma(self, shapes: Array) -> Array:
+        slots = _slots(shapes.shape)
+        return gamma(shapes, lambda attempt: self._thrown(_SCHEME_THROW - 1 - attempt, slots))
 
     def start_color(self, shape: Shape) -> Array:
         return self.normals(_COLOR_THROW, shape)
@@ -79,3 +84,7 @@ class Dice(NamedTuple):
     def _thrown(self, throw: ArrayLike, slots: Any) -> Words:
         first = jnp.asarray(throw).astype(jnp.uint32) << _SLOT_BITS | np.uint32(2**31)
         return self.words(first | np.asarray(slots, np.uint32))
+
+
+def _slots(shape: Shape) -> np.ndarray:
+    return np.arange(math.prod(shape), dtype=np.uint32).reshape(shape)

@@ -60,18 +60,29 @@ def begin(task: Task, plan: Plan) -> Carry:
 
 
 def advance(
-    task: Task, plan: Plan, carry: Carry, segment: Segment, trips: Trips | None = None
+    task: Task,
+    plan: Plan,
+    carry: Carry,
+    segment: Segment,
+    trips: Trips | None = None,
+    *,
+    grouped: bool = False,
 ) -> Carry:
-    """Run one segment. Without `trips` one program serves all, but has no reverse derivative."""
+    """Run one segment. Without `trips` one program serves all, but has no reverse derivative.
+
+    `grouped` loops bound the memory of that derivative, and otherwise only cost time.
+    """
     if task.swept:
-        return task.for_each_value(lambda task, at: advance(task, plan, at, segment, trips), carry)
+        return task.for_each_value(
+            lambda task, at: advance(task, plan, at, segment, trips, grouped=grouped), carry
+        )
     task, places = task.with_constants(), jnp.arange(plan.block, dtype=jnp.int32)
     if plan.inline:
         # Given constants, XLA for GPUs computes each step's scalars in a kernel of their own.
         places, noise, timing = lax.optimization_barrier((places, task.noise, task.timing))
         task = dataclasses.replace(task, noise=noise, timing=timing)
-    block = partial(differentiable_block(plan) if trips else partial(take_block, plan), segment)
-    rounds, blocks = Grouping.of(*trips) if trips else (None, None)
+    block = partial(differentiable_block(plan) if grouped else partial(take_block, plan), segment)
+    rounds, blocks = Grouping.of(*trips, grouped=grouped) if trips else (None, None)
     # Without masks, a block past the end would take its steps.
     is_guarded = not plan.ragged and any(each and each.is_padded for each in (rounds, blocks))
 

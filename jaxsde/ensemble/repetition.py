@@ -20,10 +20,10 @@ class Grouping(NamedTuple):
     size: int = 1
 
     @classmethod
-    def of(cls, outer: int, inner: int) -> tuple["Grouping", "Grouping"]:
+    def of(cls, outer: int, inner: int, *, grouped: bool) -> tuple["Grouping", "Grouping"]:
         """For two nested loops. Grouping one is enough, and costs one further pass forward."""
         root = math.sqrt(outer * inner)
-        if outer * inner <= _MOST_KEPT_TRIPS:
+        if not grouped or outer * inner <= _MOST_KEPT_TRIPS:
             return cls(outer), cls(inner)
         if inner >= outer:
             return cls(outer), cls(inner, _group_size(inner, root))

@@ -30,25 +30,25 @@ def run_transformed(task: Task, clock: Clock) -> loop.Outcome:
 # The jit spares a bare `grad` or `vmap` from compiling the loop at each call.
 @partial(jax.jit, static_argnames=("clock", "rules"))
 def _run(task: Task, clock: Clock, rules: Hashable) -> loop.Outcome:
-    def run(task: Task) -> loop.Outcome:
+    def run(task: Task, *, grouped: bool = False) -> loop.Outcome:
         # The platform is known only when the caller's program is compiled.
         return lax.platform_dependent(
             task,
-            cpu=partial(_run_on, clock, on_cpu=True),
-            default=partial(_run_on, clock, on_cpu=False),
+            cpu=partial(_run_on, clock, on_cpu=True, grouped=grouped),
+            default=partial(_run_on, clock, on_cpu=False, grouped=grouped),
         )
 
-    return differentiated_as(run, lambda task: run(task.with_own_scalars()))(task)
+    return differentiated_as(run, lambda task: run(task.with_own_scalars(), grouped=True))(task)
 
 
-def _run_on(clock: Clock, task: Task, *, on_cpu: bool) -> loop.Outcome:
+def _run_on(clock: Clock, task: Task, *, on_cpu: bool, grouped: bool) -> loop.Outcome:
     times = [Times(clock, probe.every) for probe in task.probes]
     plan = make_plan(task, clock, on_cpu=on_cpu, streaming=False)
     carry, step = loop.begin(task, plan), 0
     while step < clock.n_steps:
         filled = [each.count_until(step) for each in times]
         segment, trips, step = next_segment(plan, clock, times, step, filled)
-        carry = loop.advance(task, plan, carry, segment, trips)
+        carry = loop.advance(task, plan, carry, segment, trips, grouped=grouped)
     outcome = loop.finish(task, carry)
     records = tuple(
         ended if probe.every is None else ended._replace(rows=running.rows)

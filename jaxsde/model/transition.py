@@ -19,6 +19,14 @@ class HasTransition(Protocol):
         """The law of the increment from one state `x` over a time `t`, evaluated at `dx`."""
 
 
+class Sampler(Protocol):
+    """The source of one step's draws that are not Brownian."""
+
+    def scheme_normals(self, shape: tuple[int, ...]) -> Array: ...
+
+    def scheme_gamma(self, shapes: Array) -> Array: ...
+
+
 class ExactStep(Protocol):
     """A pytree of the numbers that all steps of one length share."""
 
@@ -27,9 +35,9 @@ class ExactStep(Protocol):
         """How many normals a step needs beyond its Brownian increments."""
 
     @property
-    def needs_key(self) -> bool: ...
+    def needs_sampler(self) -> bool: ...
 
-    def change(self, x: Array, z: Array, extra: Any, key: Any) -> Array:
+    def change(self, x: Array, z: Array, extra: Any, sampler: Any) -> Array:
         """Draw an increment. `z` is the Brownian one over the root of the step's length."""
 
 

@@ -36,15 +36,14 @@ class Exact(Scheme):
         return cls(trace(law, scope.path_params, scope.t))  # type: ignore[call-arg]
 
     def needs(self, motions: int) -> Needs:
-        return Needs(extra=self.law.output.extra_normals, dice=self.law.output.needs_key)
+        return Needs(extra=self.law.output.extra_normals, dice=self.law.output.needs_sampler)
 
     @property
     def has_loops(self) -> bool:
-        return self.law.output.needs_key
+        return self.law.output.needs_sampler
 
     def constants(self, params: dict[str, Any], dt: Array) -> ExactStep:
         return self.law(params, dt)
 
     def terms(self, model: PathModel, x: Array, t: Array, dt: Array, draws: Draws) -> Terms:
-        key = draws.dice.scheme_key() if model.constants.needs_key else None
-        return (model.constants.change(x, draws.dw * dt**-0.5, draws.extra, key),)
+        return (model.constants.change(x, draws.dw * dt**-0.5, draws.extra, draws.dice),)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxsde.model.transition import Sampler
 from jaxsde.numerics.arrays import clipped_sqrt, matmul
 
 
@@ -20,9 +21,9 @@ class AffineStep:
     spread: Any
 
     extra_normals = 0
-    needs_key = False
+    needs_sampler = False
 
-    def change(self, x: Array, z: Array, extra: None, key: None) -> Array:
+    def change(self, x: Array, z: Array, extra: None, sampler: object) -> Array:
         return self.shift + self.spread * z + self.pull * (self.center - x)
 
 
@@ -34,13 +35,13 @@ class VectorAffineStep:
     explained: Array  # The part of the noise that the Brownian increment decides.
     rest: Any
 
-    needs_key = False
+    needs_sampler = False
 
     @property
     def extra_normals(self) -> int:
         return self.rest.shape[-1]
 
-    def change(self, x: Array, z: Array, extra: Array, key: None) -> Array:
+    def change(self, x: Array, z: Array, extra: Array, sampler: object) -> Array:
         noise = matmul(self.explained, z) + matmul(self.rest, extra)
         return noise + matmul(self.pull, self.center - x)
 
@@ -52,9 +53,9 @@ class GeometricStep:
     spread: Any
 
     extra_normals = 0
-    needs_key = False
+    needs_sampler = False
 
-    def change(self, x: Array, z: Array, extra: None, key: None) -> Array:
+    def change(self, x: Array, z: Array, extra: None, sampler: object) -> Array:
         return x * jnp.expm1(self.growth + self.spread * z)
 
 
@@ -68,22 +69,21 @@ class ChiSquaredStep:
     spread: Any
 
     extra_normals = 0
-    needs_key = True
+    needs_sampler = True
 
-    def change(self, x: Array, z: Array, extra: None, key: Array) -> Array:
-        gamma_key, normal_key = jax.random.split(key)
+    def change(self, x: Array, z: Array, extra: None, sampler: Sampler) -> Array:
         scale, lost = self.spread**2, self.pull * x
         degrees = jnp.broadcast_to(self.pull * self.center / scale, x.shape)
         # From one degree up, the whole noncentrality sits in one normal. Below that, it needs the
         # first event of the Poisson mixture, which costs two degrees' worth and brings two more.
         is_low = degrees <= 1
-        squares = scale * jax.random.normal(normal_key, (3, *x.shape), x.dtype) ** 2
+        squares = scale * sampler.scheme_normals((3, *x.shape)).astype(x.dtype) ** 2
         spent = lost + jnp.where(is_low, squares[0] + squares[1], 0)
         noise = self.spread * z
         moved = noise * (2 * clipped_sqrt(x - spent) + noise) - spent
         moved = jnp.where(is_low, jnp.where(x > spent, moved + squares[2], -x), moved)
         shape = jnp.where(is_low, degrees, degrees - 1) / 2
-        change = moved + 2 * scale * jax.random.gamma(gamma_key, shape, dtype=x.dtype)
+        change = moved + 2 * scale * sampler.scheme_gamma(shape)
         # The low form jumps where the event is just missed, so it has no pathwise derivative.
         change = _unless_low(jnp.maximum(change, -x), is_low)
         return jnp.where(scale == 0, self.pull * (self.center - x), change)
