@@ -71,8 +71,9 @@ class Dice(NamedTuple):
     def start_key(self) -> Array:
         return self.key(_START_THROW)
 
-    def scheme_normals(self, shape: Shape) -> Array:
-        return self.normals(_SCHEME_THROW, shape)
+    def scheme_normals(self, shape: Shape) -> tuple[Array, ...]:
+        words = self._thrown(_SCHEME_THROW, _slots(shape))
+        return *normal_pair(*words[:2]), *normal_pair(*words[2:])
 
     def scheme_gamma(self, shapes: Array) -> Array:
         slots = _slots(shapes.shape)

@@ -22,7 +22,8 @@ class HasTransition(Protocol):
 class Sampler(Protocol):
     """The source of one step's draws that are not Brownian."""
 
-    def scheme_normals(self, shape: tuple[int, ...]) -> Array: ...
+    def scheme_normals(self, shape: tuple[int, ...]) -> tuple[Array, ...]:
+        """Four arrays of independent standard normals."""
 
     def scheme_gamma(self, shapes: Array) -> Array: ...
 

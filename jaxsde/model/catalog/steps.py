@@ -77,7 +77,7 @@ class ChiSquaredStep:
         # From one degree up, the whole noncentrality sits in one normal. Below that, it needs the
         # first event of the Poisson mixture, which costs two degrees' worth and brings two more.
         is_low = degrees <= 1
-        squares = scale * sampler.scheme_normals((3, *x.shape)).astype(x.dtype) ** 2
+        squares = [scale * each.astype(x.dtype) ** 2 for each in sampler.scheme_normals(x.shape)]
         spent = lost + jnp.where(is_low, squares[0] + squares[1], 0)
         noise = self.spread * z
         moved = noise * (2 * clipped_sqrt(x - spent) + noise) - spent
