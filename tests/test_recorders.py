@@ -223,3 +223,13 @@ def test_results_print_and_plot(run):
     pyplot.close("all")
     with pytest.raises(dataclasses.FrozenInstanceError):
         run.final = None
+
+
+def test_a_short_run_of_many_paths_has_the_statistics_of_its_final_states():
+    record = js.Expectation(lambda x: x)
+    run = js.simulate(
+        js.SDE(lambda x: 0 * x, 1.0), 1e3, 1, 0.25, n_paths=600_001, key=0, record=record
+    )
+    final = np.asarray(run.final, float)
+    close(run.result.mean, final.mean(), rtol=1e-7)
+    close(run.result.stderr, final.std(ddof=1) / len(final) ** 0.5, rtol=1e-5)

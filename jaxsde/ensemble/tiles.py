@@ -15,10 +15,10 @@ from jaxsde.ensemble.task import Task
 from jaxsde.numerics.machine import core_count
 
 _CPU_TILE_ELEMENTS = 2**15  # Within the cache, and enough work to hide Python's share.
-_THINNED_TILE_ELEMENTS = 2**18  # A squad keeps to the cache, and each tile waits for its last path.
+_LARGE_CPU_TILE_ELEMENTS = 2**18
 _ACCELERATOR_TILE_ELEMENTS = 2**26
 _LEAST_FULL_BATCH = 64
-_SWEPT_TILE_FACTOR = 8
+_SHORT_RUN = 64  # Steps, too few for a small tile to hide Python's share.
 _LEAST_PATHS = 32
 _LEAST_THREADED_WORK = 2**21
 
@@ -47,12 +47,13 @@ class Tiling:
         cls, task: Task, recorders: Sequence[Recorder], clock: Clock, devices: Sequence[jax.Device]
     ) -> Self:
         on_cpu = devices[0].platform == "cpu"
-        n_paths, elements = task.n_paths, _ACCELERATOR_TILE_ELEMENTS
-        if on_cpu:
-            is_thinned = task.stoppers and all(each.every is None for each in recorders)
-            elements = _THINNED_TILE_ELEMENTS if is_thinned else _CPU_TILE_ELEMENTS
+        n_paths = task.n_paths
+        elements = _CPU_TILE_ELEMENTS if on_cpu else _ACCELERATOR_TILE_ELEMENTS
         batch = _batch(task, elements)
-        elements *= _SWEPT_TILE_FACTOR if on_cpu and batch > 1 else 1
+        # Where paths stop, a squad keeps to the cache, and each tile waits for its last path.
+        is_brief = task.stoppers or clock.n_steps <= _SHORT_RUN
+        if on_cpu and (batch > 1 or (is_brief and all(each.every is None for each in recorders))):
+            elements = _LARGE_CPU_TILE_ELEMENTS
         count = -(-n_paths // max(elements // (task.width * batch), 2 * _LEAST_PATHS))
         n_workers = len(devices)
         if on_cpu and n_paths * task.width * task.n_values * clock.n_steps >= _LEAST_THREADED_WORK:
