@@ -24,12 +24,13 @@ from jaxsde.numerics.precision import (
     standard_promotion,
     traced_dtype,
 )
+from jaxsde.numerics.pytrees import pytree
 from jaxsde.numerics.tracing import Traced, derivative_rules, trace
 
 _LEAST_POINTS, _MOST_POINTS = 2**12, 2**18
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True, eq=False)
 class Field:
     """A function of a state of shape `(d,)` and a time.

@@ -3,11 +3,11 @@
 import dataclasses
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxsde.density.grid import Grid
 from jaxsde.density.transfer import condensed, sampled, with_mass
+from jaxsde.numerics.pytrees import pytree
 
 _NUMBERS_AT_ONCE = 2**16  # So that they stay in the cache.
 _SINGULAR_CELLS = 4
@@ -15,7 +15,7 @@ _MOST_IN_A_LAYER = 0.7
 _MOST_LOST = 0.06  # Sampling a Gaussian loses less if its standard deviation is a cell or more.
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class Numbers:
     """Differences count relative to the numbers' size, or to `floor` if that is more.
@@ -40,7 +40,7 @@ class Numbers:
         return _by_row(self.gap(fine, fine_grid, own, grid) <= tolerance, own, fine)
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class Densities:
     """Differences are integrals of the absolute value, relative to `mass`."""

@@ -9,13 +9,13 @@ import math
 from collections.abc import Callable
 from typing import Any, NoReturn, Protocol
 
-import jax
 import numpy as np
 
 from jaxsde.density.equation import Equation
 from jaxsde.density.grid import Grid
 from jaxsde.numerics.arrays import is_traced
 from jaxsde.numerics.host import checked
+from jaxsde.numerics.pytrees import pytree
 
 _ORDER = 1.5  # It is 2 on a fine grid, and 1 where drift dominates a cell.
 _MOST_CELLS = {1: 2**17, 2: 2**20, 3: 2**21}
@@ -48,7 +48,7 @@ class Measure(Protocol):
         """
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class Question:
     """A result as a function of the equation, with rows that are checked one by one.

@@ -14,6 +14,7 @@ from jaxsde.ensemble.draws import Dice
 from jaxsde.ensemble.scope import Scope
 from jaxsde.model.driven import JumpLaw
 from jaxsde.numerics.derivatives import differentiated_as, refusing_derivatives
+from jaxsde.numerics.pytrees import pytree
 from jaxsde.numerics.tracing import Traced
 
 # In one step. A path that has more fails.
@@ -32,7 +33,7 @@ class _Wait(NamedTuple):
     number: Array
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class Jumps:
     rate: Traced

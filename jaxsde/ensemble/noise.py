@@ -13,9 +13,10 @@ from jaxsde.ensemble.streams import Block, Layout, Streams, excess_pair
 from jaxsde.model.per_path import PerPath
 from jaxsde.numerics.arrays import AnyArray
 from jaxsde.numerics.index import WideIndex
+from jaxsde.numerics.pytrees import pytree
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class Noise:
     streams: Streams | None

@@ -16,6 +16,7 @@ from jaxsde.ensemble.recorders.moments import Moments
 from jaxsde.ensemble.recorders.paths import Final, Paths
 from jaxsde.ensemble.recorders.protocol import Record, Recorder, Statistic
 from jaxsde.model.advice import ExplainedError, explained_errors
+from jaxsde.numerics.pytrees import pytree
 from jaxsde.numerics.tracing import Traced, trace
 
 
@@ -49,7 +50,7 @@ class Probe(Protocol):
         """What the end of the run adds. Rows written on the way are left out."""
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class _TracedProbe:
     init: Traced

@@ -12,6 +12,7 @@ from jaxsde.ensemble.clock import Clock, Times
 from jaxsde.ensemble.recorders.paths import PathsResult
 from jaxsde.model.advice import suggestion
 from jaxsde.numerics.arrays import AnyArray, is_traced
+from jaxsde.numerics.pytrees import pytree
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 UNNAMED = ""  # The name of a recorder that was passed alone.
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True, eq=False)
 class Run:
     """What `simulate` returns. `run[name]` is the result of the recorder of that name.

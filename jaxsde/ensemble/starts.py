@@ -12,6 +12,7 @@ from jaxsde.ensemble.streams import Streams
 from jaxsde.model.advice import SPLIT_COMPLEX, explained_errors
 from jaxsde.model.per_path import PerPath
 from jaxsde.numerics.arrays import AnyArray, is_traced
+from jaxsde.numerics.pytrees import pytree
 from jaxsde.numerics.tracing import Traced, trace
 
 
@@ -26,7 +27,7 @@ class Start(Protocol):
         """The starts along a first axis, which has length 1 if all paths share one."""
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class FixedStart:
     values: AnyArray  # One row for all paths, or one for each.
@@ -42,7 +43,7 @@ class FixedStart:
         return jnp.asarray(self.values)
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class RandomStart:
     sample: Traced

@@ -20,6 +20,7 @@ from jaxsde.numerics.arrays import AnyArray
 from jaxsde.numerics.compiling import unfused
 from jaxsde.numerics.index import WideIndex
 from jaxsde.numerics.normal import normal_pair, squared_radius
+from jaxsde.numerics.pytrees import pytree
 
 STEPS_PER_DRAW = 4
 MOST_PATHS = 2**48
@@ -45,7 +46,7 @@ def excess_pair(first: Array, second: Array) -> tuple[Array, Array]:
     return squared_radius(first * _GOLDEN), squared_radius(second * _GOLDEN)
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class Streams:
     round_keys: AnyArray

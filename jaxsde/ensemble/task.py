@@ -30,6 +30,7 @@ from jaxsde.model.per_path import (
     unmarked,
 )
 from jaxsde.numerics.inspection import widest_value
+from jaxsde.numerics.pytrees import pytree
 from jaxsde.numerics.tracing import Traced
 
 T = TypeVar("T")
@@ -52,7 +53,7 @@ class Timing(NamedTuple):
         return self.t0 + n_steps * self.dt
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class Task:
     coefficients: Traced  # From one path's (x, t, params) to its drift and noise.

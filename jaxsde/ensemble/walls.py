@@ -11,9 +11,10 @@ from jax import Array
 
 from jaxsde.ensemble.boundaries import Boundary, Periodic, Reflecting, Sides
 from jaxsde.model.noise_forms import conormal
+from jaxsde.numerics.pytrees import pytree
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class Walls:
     mirrors: Sides | None

@@ -22,6 +22,7 @@ from jaxsde.numerics.arrays import matmul
 from jaxsde.numerics.cholesky import clipped_cholesky, diagonal
 from jaxsde.numerics.inspection import equations, has_degree
 from jaxsde.numerics.ode import integrate, integrate_reversibly
+from jaxsde.numerics.pytrees import pytree
 from jaxsde.numerics.tracing import Traced
 
 # For a step's estimated error, in standard deviations. The true error is some twenty times less.
@@ -29,7 +30,7 @@ _TOLERANCE = 2e-3
 _PARTIAL_FUNCTIONS = {"acos", "acosh", "asin", "atanh", "log", "log1p", "pow", "rsqrt", "sqrt"}
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class Closure(Approximation):
     def predict(self, theta: Array, increments: Increments, *, reverse: bool) -> Transition:

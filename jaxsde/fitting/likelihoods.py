@@ -13,6 +13,7 @@ from jaxsde.fitting.coefficients import Approximation, Family
 from jaxsde.fitting.increments import Increments
 from jaxsde.model.advice import suggestion
 from jaxsde.model.transition import HasTransition, Transition
+from jaxsde.numerics.pytrees import pytree
 from jaxsde.numerics.tracing import Traced, trace
 
 
@@ -26,7 +27,7 @@ class Likelihood(Protocol):
         """The law of each increment, along the last axis. `reverse` is the mode of derivatives."""
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class Euler(Approximation):
     def predict(self, theta: Array, increments: Increments, *, reverse: bool) -> Transition:
@@ -37,7 +38,7 @@ class Euler(Approximation):
         return at_each(of_one, entries(increments.x), increments.t, increments.dt)
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class Exact:
     transition: Traced

@@ -4,16 +4,16 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxsde.markov.lattice import Lattice, Move, ahead, behind, opposite
 from jaxsde.numerics.arrays import is_traced, namespace
 from jaxsde.numerics.compiling import jit_if_traced
+from jaxsde.numerics.pytrees import pytree
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True, eq=False)
 class Rates:
     """The generator `G` of `dp/dt = G p`, without its diagonal.

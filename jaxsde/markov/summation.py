@@ -16,6 +16,7 @@ from jaxsde.numerics.compiling import outermost_jit
 from jaxsde.numerics.host import inside_program
 from jaxsde.numerics.machine import default_device
 from jaxsde.numerics.precision import in_float64
+from jaxsde.numerics.pytrees import pytree
 
 COMPILED_TIMES = 8  # More sums at once cost more than the further terms of shorter stages.
 
@@ -125,7 +126,7 @@ def _padded(values: np.ndarray, *shape: int) -> np.ndarray:
     return padded
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class _Recurrence:
     bands: list[Array]

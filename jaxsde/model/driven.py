@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
-import jax
 import numpy as np
 
 from jaxsde.model.advice import suggestion
@@ -12,6 +11,7 @@ from jaxsde.model.per_path import unmarked
 from jaxsde.model.sde import SDE, Coefficient, cleaned_params
 from jaxsde.model.state_function import StateFunction
 from jaxsde.numerics.arrays import is_traced
+from jaxsde.numerics.pytrees import pytree
 
 CORRELATION_TIME = "correlation_time"
 RANDOM_ARGUMENTS = "z", "key"
@@ -22,7 +22,7 @@ class JumpLaw(NamedTuple):
     size: StateFunction
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True, eq=False)
 class DrivenSDE:
     """What `with_colored_noise` and `with_jumps` return: a pytree whose leaves are its parameters.

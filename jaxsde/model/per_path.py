@@ -6,8 +6,10 @@ from typing import Any
 
 import jax
 
+from jaxsde.numerics.pytrees import pytree
 
-@jax.tree_util.register_dataclass
+
+@pytree
 @dataclasses.dataclass(frozen=True, eq=False)
 class PerPath:
     """A start or a parameter with one value for each path, along its first axis.

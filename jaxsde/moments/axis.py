@@ -4,16 +4,16 @@ import dataclasses
 import math
 from typing import Any, Self
 
-import jax
 import numpy as np
 
 from jaxsde.numerics.arrays import AnyArray, namespace
 from jaxsde.numerics.binning import is_even, rank, rounded_up
+from jaxsde.numerics.pytrees import pytree
 
 _KERNEL_REACH = 4.0  # In bandwidths.
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True, eq=False)
 class Axis:
     """Half-open bins. The numbers are leaves, so new edges need no compilation.

@@ -12,11 +12,12 @@ from jaxsde.moments.sums import Sums, column_slices
 from jaxsde.moments.terms import Terms, completed
 from jaxsde.numerics.arrays import AnyArray, clipped_sqrt, namespace
 from jaxsde.numerics.cholesky import clipped_cholesky
+from jaxsde.numerics.pytrees import pytree
 
 _QUADRATIC_IN_WEIGHTS = {"square", "weight_squared", "weighted_value", "alone", "shared"}
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True, eq=False)
 class Binned:
     """The sums with an axis for each axis of bins. All results have their columns last.

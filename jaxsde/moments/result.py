@@ -21,11 +21,12 @@ from jaxsde.moments.sums import Sums
 from jaxsde.numerics.arguments import whole_number
 from jaxsde.numerics.arrays import AnyArray, is_traced, namespace
 from jaxsde.numerics.precision import standard_promotion
+from jaxsde.numerics.pytrees import pytree
 
 _FULLEST_SHOWN = 10
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class KramersMoyalResult:
     """Drift and noise for each bin, NaN where a bin is empty.

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -15,11 +14,12 @@ from jaxsde.moments.layout import N_GROUPS, Form
 from jaxsde.moments.parts import Parts, Samples, n_slots, sample_parts
 from jaxsde.moments.terms import Terms, sample_terms
 from jaxsde.numerics import scatter
+from jaxsde.numerics.pytrees import pytree
 
 _MOST_GROUPED_SLOTS = 2**13
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True, eq=False)
 class Sums:
     """Tables with a row for each slot.

@@ -14,6 +14,7 @@ import numpy as np
 from jax.extend import core
 
 from jaxsde.numerics.arrays import is_floating, is_traced
+from jaxsde.numerics.pytrees import pytree
 
 _known_pure: set[int] = set()  # The hashes of programs.
 
@@ -39,7 +40,7 @@ class Program:
         return isinstance(other, Program) and self._fingerprint == other._fingerprint
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True, eq=False)
 class Traced:
     """A function as a pytree: its program is static, and the numbers that it reads are leaves."""

@@ -12,10 +12,11 @@ from jaxsde.ensemble.followers.protocol import Move
 from jaxsde.ensemble.state import compensated_sum
 from jaxsde.ensemble.walls import Walls
 from jaxsde.numerics.arrays import clipped_sqrt
+from jaxsde.numerics.pytrees import pytree
 from jaxsde.numerics.tracing import Traced
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class Trapezoids:
     """The tally holds the integral and its rounding error."""
@@ -32,7 +33,7 @@ class Trapezoids:
         return jnp.stack(compensated_sum(tally[0], tally[1] + (first + last) * (move.dt / 2)))
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class Range:
     """The tally holds the least and the greatest value of each component."""

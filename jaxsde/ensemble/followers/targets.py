@@ -18,6 +18,7 @@ from jaxsde.ensemble.followers.protocol import Move, component
 from jaxsde.model.noise_forms import conormal, loadings, noise_matrix
 from jaxsde.numerics.arrays import matmul
 from jaxsde.numerics.comparisons import margins, with_flips
+from jaxsde.numerics.pytrees import pytree
 from jaxsde.numerics.tracing import Traced
 
 _INSIDE = 1e-3  # A path stops this share of a step's way past a region's edge, to lie within it.
@@ -55,7 +56,7 @@ class Target:
         raise NotImplementedError
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class Levels(Target):
     below: Any
@@ -85,7 +86,7 @@ class Levels(Target):
         return Arrival(share, jnp.where(np.arange(len(place)) == axis, level, place))
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class Region(Target):
     """Each inequality in the condition is a surface, which over one step is as good as flat."""

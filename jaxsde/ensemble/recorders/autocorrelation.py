@@ -23,12 +23,13 @@ from jaxsde.ensemble.recorders.protocol import (
 from jaxsde.numerics.arguments import finite_number, whole_number
 from jaxsde.numerics.arrays import AnyArray, is_traced
 from jaxsde.numerics.moments import MomentSums
+from jaxsde.numerics.pytrees import pytree
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True, eq=False)
 class AutocorrelationResult(TimedResult):
     """Arrays of shape `(lags + 1, *state)`. `stderr` is that of `covariance`, from the paths."""

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
-import jax
 import numpy as np
 from jax import Array
 
@@ -21,6 +20,7 @@ from jaxsde.model.advice import ExplainedError
 from jaxsde.model.state_function import StateFunction, takes_time
 from jaxsde.numerics.arrays import AnyArray, is_traced, namespace
 from jaxsde.numerics.derivatives import with_unknown_derivative
+from jaxsde.numerics.pytrees import pytree
 from jaxsde.numerics.tracing import Traced
 
 
@@ -65,7 +65,7 @@ class Functional(Final):
         return values.mean(axis=0), values.std(axis=0) / np.sqrt(len(values) - 1.0).item()
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True, eq=False)
 class IntegralResult:
     """`value` has the paths first. `mean` is over them, and `stderr` its standard error."""
@@ -130,7 +130,7 @@ class Occupation(Functional):
         return IntegralResult(value, *self._averaged(value))
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True, eq=False)
 class ExtremesResult:
     """Each is shaped as `run.final`."""

@@ -22,12 +22,13 @@ from jaxsde.ensemble.recorders.protocol import (
 from jaxsde.ensemble.recorders.summary import summary
 from jaxsde.numerics.arrays import AnyArray, namespace
 from jaxsde.numerics.binning import is_even, rank, read_edges, rounded_up
+from jaxsde.numerics.pytrees import pytree
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True, eq=False)
 class HistogramResult(TimedResult):
     """`counts` has shape `(times, *state, bins)`. The other three count the remaining paths."""

@@ -19,6 +19,7 @@ from jaxsde.moments.passes import Totals, check_float32
 from jaxsde.moments.result import KramersMoyalResult
 from jaxsde.moments.sums import Sums
 from jaxsde.numerics.precision import standard_promotion
+from jaxsde.numerics.pytrees import pytree
 from jaxsde.series.sampling import Sampling
 from jaxsde.series.segments import resolution_of
 
@@ -74,7 +75,7 @@ class KramersMoyalRecorder(Statistic):
         return self._options.layout(state_shape, Sampling(times.interval), times.n_regular, span)
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class _Probe:
     axes: tuple[Axis, ...]

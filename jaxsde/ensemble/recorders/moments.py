@@ -23,6 +23,7 @@ from jaxsde.ensemble.recorders.summary import summary
 from jaxsde.model.state_function import StateFunction
 from jaxsde.numerics.arrays import AnyArray
 from jaxsde.numerics.moments import MomentSums
+from jaxsde.numerics.pytrees import pytree
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 _MOST_COMPONENTS_WITH_COVARIANCE = 64
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True, eq=False)
 class MomentsResult(TimedResult):
     """The mean over paths, their unbiased variance, and the standard error of the mean."""

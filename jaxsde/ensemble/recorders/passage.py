@@ -20,12 +20,13 @@ from jaxsde.ensemble.walls import Walls
 from jaxsde.model.state_function import takes_time
 from jaxsde.numerics.arguments import finite_number, whole_number
 from jaxsde.numerics.arrays import AnyArray, is_traced, namespace
+from jaxsde.numerics.pytrees import pytree
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True, eq=False)
 class PassageResult:
     """When each path arrived, on the run's clock.

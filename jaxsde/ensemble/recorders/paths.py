@@ -3,7 +3,6 @@
 import dataclasses
 from typing import TYPE_CHECKING
 
-import jax
 import numpy as np
 from jax import Array
 
@@ -16,12 +15,13 @@ from jaxsde.ensemble.recorders.protocol import (
     check_every,
     require_single,
 )
+from jaxsde.numerics.pytrees import pytree
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True, eq=False)
 class PathsResult(TimedResult):
     """`x` has shape `(times, paths, *state)`, less the axes that the run does not have."""

@@ -4,11 +4,11 @@ import dataclasses
 import numbers
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
-import jax
 import numpy as np
 from jax import Array
 
 from jaxsde.ensemble.clock import Clock, Times
+from jaxsde.numerics.pytrees import pytree
 
 
 class Sample(NamedTuple):
@@ -50,7 +50,7 @@ def require_single(is_stacked: bool) -> None:
         raise ValueError("This result holds several runs. Take one of them: run.at(i).")
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True, eq=False)
 class Recorded(TimedResult):
     """The result of a recorder that has no `finish` of its own."""

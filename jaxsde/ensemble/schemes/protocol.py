@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self
 
-import jax
 from jax import Array
 
 from jaxsde.ensemble.draws import Draws, Needs
 from jaxsde.ensemble.schemes.noise_kinds import noise_kind
 from jaxsde.ensemble.scope import Scope
+from jaxsde.numerics.pytrees import pytree
 from jaxsde.numerics.tracing import Traced
 
 Terms = tuple[Array, ...]
@@ -56,7 +56,7 @@ class Scheme:
     orders: ClassVar[Mapping[str, Orders]]
 
     def __init_subclass__(cls) -> None:
-        jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
+        pytree(dataclasses.dataclass(frozen=True)(cls))
 
     @classmethod
     def accepting(cls, scope: Scope) -> Self:

@@ -10,9 +10,10 @@ from jax import Array
 
 from jaxsde.model.transition import Sampler
 from jaxsde.numerics.arrays import clipped_sqrt, matmul
+from jaxsde.numerics.pytrees import pytree
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class AffineStep:
     shift: Any
@@ -27,7 +28,7 @@ class AffineStep:
         return self.shift + self.spread * z + self.pull * (self.center - x)
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class VectorAffineStep:
     pull: Array
@@ -46,7 +47,7 @@ class VectorAffineStep:
         return noise + matmul(self.pull, self.center - x)
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class GeometricStep:
     growth: Any
@@ -59,7 +60,7 @@ class GeometricStep:
         return x * jnp.expm1(self.growth + self.spread * z)
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class ChiSquaredStep:
     """The end is `spread²` times a noncentral χ², drawn here without a Poisson count."""
