@@ -86,6 +86,7 @@ def test_strong_order_is_one_half():
     assert_within(-np.polyfit(np.log(counts), np.log(errors), 1)[0], 0.5, 0.012)
 
 
+@pytest.mark.long
 def test_weak_order_is_one():
     model, counts = catalog.GBM(1.0, 0.2), np.array([16, 32, 64, 128])
     results = [

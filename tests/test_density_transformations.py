@@ -88,9 +88,8 @@ def difference_quotient(function, s):
         return (function(s + 1e-4) - function(s - 1e-4)) / 2e-4
 
 
-@pytest.mark.parametrize(
-    "name", [*MAIN, *(pytest.param(x, marks=pytest.mark.long) for x in FURTHER)]
-)
+@pytest.mark.long
+@pytest.mark.parametrize("name", [*MAIN, *FURTHER])
 def test_batches_of_gradients(name):
     function, values = (MAIN | FURTHER)[name], [0.5, 0.53]
     with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.filterwarnings("error::jaxsde.FitWarning")
 X = ou(30_000, 0.05)
 
 
+@pytest.mark.long
 def test_adam_gives_the_same_rate_in_any_units():
     fit = js.fit(
         ONES, 50 + 0.01 * X, 0.05, optimizer=optax.adam(0.01), max_steps=100, batch_size=64

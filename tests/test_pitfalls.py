@@ -79,7 +79,11 @@ def test_late_times_reach_the_model_and_the_recorders_exactly():
 
 
 @pytest.mark.parametrize(
-    ("model", "x0"), [(js.catalog.DoubleWell(), 0.3), (js.catalog.Lorenz(), np.ones(3))]
+    ("model", "x0"),
+    [
+        (js.catalog.DoubleWell(), 0.3),
+        pytest.param(js.catalog.Lorenz(), np.ones(3), marks=pytest.mark.long),
+    ],
 )
 def test_a_path_is_the_same_in_any_batch_under_any_recorder(model, x0):
     def final(n_paths, record, **options):

@@ -176,7 +176,9 @@ def test_covariance_of_many_components_is_on_request():
 
 @pytest.mark.filterwarnings("ignore::jaxsde.FailedPathsWarning")
 @pytest.mark.parametrize("transform", [lambda f: f, jax.jit])
-@pytest.mark.parametrize("shape", [(), (2,), (5,)])
+@pytest.mark.parametrize(
+    "shape", [(), *(pytest.param((d,), marks=pytest.mark.long) for d in (2, 5))]
+)
 def test_one_failed_path_makes_every_statistic_nan_from_then_on(shape, transform):
     def drift(x, t, doom):  # Only the first component blows up.
         return jnp.where((t > doom) & (jnp.arange(x.size) == 0).reshape(shape), jnp.inf, 0)
