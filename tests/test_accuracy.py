@@ -39,6 +39,7 @@ def test_scalar_models_reach_their_exact_laws(model, x0, t, mean, variance):
     assert_within(run["law"].counts, expected, expected**0.5)
 
 
+@pytest.mark.long
 def test_two_dimensional_ou_reaches_its_covariances():
     run = js.simulate(
         catalog.VectorOU(A, B), [0, 0], 4, 1e-3, n_paths=N, key=2, record=js.Paths(500)
@@ -73,6 +74,7 @@ def test_stationary_second_moments(model, x0, truth):
     assert_within(square.mean, truth, square.stderr)
 
 
+@pytest.mark.long
 def test_strong_order_is_one_half():
     model, n_paths, counts = catalog.GBM(0.1, 0.8), 4000, [32, 64, 128, 256, 512]
     fine = np.random.default_rng(0).normal(size=(512, n_paths)) / 512**0.5

@@ -308,6 +308,7 @@ def test_new_data_and_edges_do_not_recompile(compilations):
     assert not compilations
 
 
+@pytest.mark.long
 def test_under_transformations():
     x = ou(3000, 0.05, shape=(2,)).astype(np.float32).T
 

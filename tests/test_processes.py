@@ -93,6 +93,7 @@ def test_importing_changes_no_setting_and_loads_nothing_heavy():
     assert python("-c", textwrap.dedent(code)) == "[]\n"
 
 
+@pytest.mark.long
 def test_the_example_runs(tmp_path):
     plot = tmp_path / "well.png"
     output = python("examples/double_well.py", "--paths", "4000", "--plot", plot)

@@ -135,7 +135,7 @@ def test_moment_sums_merge_far_from_zero(offset, cut, seed):
     close(merged.variance, samples.var(axis=0, ddof=1), atol=1e-4)
 
 
-@pytest.mark.parametrize("d", [2, 5])
+@pytest.mark.parametrize("d", [2, pytest.param(5, marks=pytest.mark.long)])
 def test_statistics_of_a_batch_of_one(d):
     """Axes of length one, and 32,769 paths, are shapes on which XLA's sums have gone wrong."""
     record = {"m": js.Moments(10), "outer": js.Expectation(lambda x: jnp.outer(x, x))}

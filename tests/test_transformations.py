@@ -40,7 +40,7 @@ def test_vmap_over_parameters_starts_and_keys():
     assert "Run" in repr(batched)
 
 
-@pytest.mark.parametrize("n_paths", [16, 512])
+@pytest.mark.parametrize("n_paths", [16, pytest.param(512, marks=pytest.mark.long)])
 @pytest.mark.parametrize("derivative", [jax.grad, jax.jacfwd])
 def test_gradients_of_gbm_are_exact(derivative, n_paths):
     gradient = derivative(lambda model, x0: final(model, x0, n_paths=n_paths).mean(), (0, 1))
@@ -86,6 +86,7 @@ def test_gradients_reach_closures_constants_and_random_starts():
     assert jax.grad(mean, 3)(1.0, 1.0, 1.0, 1.0) == 2
 
 
+@pytest.mark.long
 def test_custom_derivative_rules_are_not_confused():
     def slope(claimed):
         identity = jax.custom_jvp(lambda x: x)
