@@ -57,9 +57,10 @@ def take_block(
 def _take_steps(
     plan: Plan, task: Task, walkers: Walkers, steps: Step, numbers: WideIndex, true: Array
 ) -> tuple[Walkers, State | None]:
-    layout = Layout(plan.inline, plan.split, true if plan.holds_noise else None)
+    layout = Layout(plan.inline, plan.split, true if plan.holds_noise else None, plan.native)
     draws = task.noise.block(numbers, layout)
-    one_step = jax.jit(partial(take_step, task))  # Traced once, however many a block unrolls.
+    # Traced once, however many a block unrolls.
+    one_step = jax.jit(partial(take_step, task, dates_failures=plan.dates_failures))
 
     def take(walkers: Walkers, place: Any, step: Step) -> tuple[Walkers, State | None]:
         root_dt = jnp.sqrt(task.timing.dt) if step.root_dt is None else step.root_dt
@@ -86,9 +87,12 @@ def _steps(
 ) -> Step:
     timing = task.timing
     # A discarded step still sees a time inside the run, where the model is defined.
-    before = segment.origin.plus(jnp.minimum(index, end - 1)).to_float(task.dtype)
+    inside = jnp.minimum(index, end - 1) if plan.ragged else index
+    before = segment.origin.plus(inside).to_float(task.dtype)
     steps = Step(timing.after(before), None, None, before + 1, None)
     if not plan.ragged:
         return steps
-    dt = jnp.where(index == segment.run_end - 1, timing.last_dt, timing.dt)
-    return steps._replace(dt=dt, root_dt=jnp.sqrt(dt), active=(index >= begin) & (index < end))
+    is_last = index == segment.run_end - 1
+    dt = jnp.where(is_last, timing.last_dt, timing.dt)
+    root = jnp.where(is_last, jnp.sqrt(timing.last_dt), jnp.sqrt(timing.dt))
+    return steps._replace(dt=dt, root_dt=root, active=(index >= begin) & (index < end))

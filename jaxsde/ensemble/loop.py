@@ -77,7 +77,7 @@ def advance(
             lambda task, at: advance(task, plan, at, segment, trips, grouped=grouped), carry
         )
     task, places = task.with_constants(), jnp.arange(plan.block, dtype=jnp.int32)
-    if plan.inline:
+    if plan.inline and not plan.kernel:
         # Given constants, XLA for GPUs computes each step's scalars in a kernel of their own.
         places, noise, timing = lax.optimization_barrier((places, task.noise, task.timing))
         task = dataclasses.replace(task, noise=noise, timing=timing)
@@ -104,7 +104,10 @@ def advance(
         if plan.dense:
             walkers, seen = block(task, walkers, first + places, begin, end)
         else:
-            if roster is None:
+            if plan.kernel:
+                walkers = plan.kernel(task, segment, walkers, begin, end)
+                roster = roster and roster.called(task, walkers)
+            elif roster is None:
                 body = lambda j, walkers: nth_block(task, walkers, j)  # noqa: E731
                 walkers = repeat(blocks or n_blocks, body, walkers)
             else:

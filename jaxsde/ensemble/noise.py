@@ -33,7 +33,7 @@ class Noise:
             increments=None if supplied is None else supplied[:, paths.start : paths.stop],
         )
 
-    def selected(self, offsets: Array) -> "Noise":
+    def selected(self, offsets: Array | None) -> "Noise":
         """The noise of some paths, by their places in the group. Increments cannot be selected."""
         return dataclasses.replace(self, streams=self.streams and self.streams.selected(offsets))
 

@@ -6,7 +6,7 @@ reasons.
 
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from jaxsde.ensemble.schemes.explicit import Euler
 from jaxsde.ensemble.streams import STEPS_PER_DRAW
 from jaxsde.ensemble.task import Task
 from jaxsde.numerics.arrays import bytes_of
+
+if TYPE_CHECKING:
+    from jaxsde.ensemble.fused import RoundKernel
 
 _LEAST_INLINE_STRIDE = 8
 _LEAST_INLINE_CPU_PATHS = 256
@@ -53,6 +56,9 @@ class Plan:
     packs_arrival: bool = False  # The state's array also carries a passage time out of each block.
     holds_noise: bool = False  # An unrolled block's noise is kept in memory, for several uses.
     way_back: "Plan | None" = None  # The layout of a block's derivative, where it differs.
+    kernel: "RoundKernel | None" = None  # Takes all of a round's blocks in one launch on a GPU.
+    native: bool = False  # Normals come from a GPU's own instructions.
+    dates_failures: bool = True
 
 
 def make_plan(task: Task, clock: Clock, *, on_cpu: bool, streaming: bool) -> Plan:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsde.ensemble.plan import Plan
-from jaxsde.ensemble.step import Walkers, stop_step
+from jaxsde.ensemble.step import Walkers, is_running
 from jaxsde.ensemble.task import Task
 
 # Steps between roll calls. They start short, for paths that stop at once, and grow with the run.
@@ -27,6 +27,10 @@ class Roster(NamedTuple):
     def of_all(cls, n_paths: int, squad: int) -> Self:
         order = jnp.minimum(jnp.arange(n_paths + squad, dtype=jnp.int32), n_paths - 1)
         return cls(order, jnp.full((), n_paths, jnp.int32))
+
+    def called(self, task: Task, walkers: Walkers) -> Self:
+        """With a new count, where all paths advance together and their order does not matter."""
+        return self._replace(n_running=is_running(task, walkers).sum(dtype=jnp.int32))
 
 
 def advance_running(
@@ -54,8 +58,7 @@ def advance_running(
 
         if plan.squad == task.n_paths:
             walkers = advance(task, walkers)
-            count = _is_running(task, walkers).sum(dtype=jnp.int32)
-            return last, walkers, roster._replace(n_running=count)
+            return last, walkers, roster.called(task, walkers)
         return last, *_in_squads(task, plan, advance, walkers, roster)
 
     return lax.while_loop(goes_on, span, (jnp.zeros((), jnp.int32), walkers, roster))[1:]
@@ -83,14 +86,10 @@ def _in_squads(
         squad = advance(task.selected(paths), jax.tree.map(lambda a: a[..., paths], walkers))
         homes = jnp.where(is_listed, paths, nowhere)
         walkers = jax.tree.map(lambda whole, part: put(whole, homes, part), walkers, squad)
-        runs_on = is_listed & _is_running(task, squad)
+        runs_on = is_listed & is_running(task, squad)
         counts = n_kept + jnp.cumsum(runs_on, dtype=jnp.int32)
         order = put(order, jnp.where(runs_on, counts - 1, nowhere), paths)
         return walkers, Roster(order, counts[-1])
 
     emptied = roster._replace(n_running=jnp.zeros((), jnp.int32))
     return lax.fori_loop(np.int32(0), -(-roster.n_running // size), one_squad, (walkers, emptied))
-
-
-def _is_running(task: Task, walkers: Walkers) -> Array:
-    return (walkers.state.failure_step == np.inf) & (stop_step(task, walkers) == np.inf)

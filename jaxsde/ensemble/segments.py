@@ -78,4 +78,5 @@ def next_segment(
         next_slot=np.array(filled, np.int32),
     )
     covered = round_length + overhang(plan.stride or STEPS_PER_DRAW)
-    return segment, Trips(-(-length // round_length), -(-covered // plan.block)), step + length
+    blocks = 1 if plan.kernel else -(-covered // plan.block)  # A kernel counts its own.
+    return segment, Trips(-(-length // round_length), blocks), step + length

@@ -56,18 +56,22 @@ class State(NamedTuple):
 
         return State(jax.tree.map(move, self.packed, rows))
 
-    def add(self, terms: Sequence[Rows], steps_done: Array, active: Array | None) -> "State":
-        """Add the terms of a step, unless `active` is given and false."""
+    def add(self, terms: Sequence[Rows], steps_done: Array | None, active: Array | None) -> "State":
+        """Add the terms of a step, unless `active` is given and false.
+
+        Without `steps_done`, the step of a failure is lost.
+        """
 
         def add_to(packed: Array, *terms: Array) -> Array:
             x, note = packed.real, packed.imag
             total, error = compensated_sum(x, sum(terms, note))
-            # A sum never returns from infinity or NaN, so the first failure is the one that stays.
-            failure = jnp.where(jnp.isfinite(x), steps_done, note)
-            new = total, jnp.where(jnp.isfinite(total), error, failure)
+            if steps_done is not None:
+                # A sum never returns from infinity or NaN, so the first failure stays.
+                failure = jnp.where(jnp.isfinite(x), steps_done, note)
+                error = jnp.where(jnp.isfinite(total), error, failure)
             if active is None:
-                return lax.complex(*new)
-            return lax.complex(jnp.where(active, new[0], x), jnp.where(active, new[1], note))
+                return lax.complex(total, error)
+            return lax.complex(jnp.where(active, total, x), jnp.where(active, error, note))
 
         return State(jax.tree.map(add_to, self.packed, *terms))
 

@@ -70,13 +70,20 @@ def stop_step(task: Task, walkers: Walkers) -> Array | None:
     return functools.reduce(jnp.minimum, marks) if marks else None
 
 
-def take_step(task: Task, walkers: Walkers, step: Step, draws: Draws) -> Walkers:
+def is_running(task: Task, walkers: Walkers) -> Array:
+    """For each path of a task whose paths can stop, whether it has neither stopped nor failed."""
+    return (walkers.state.failure_step == np.inf) & (stop_step(task, walkers) == np.inf)
+
+
+def take_step(
+    task: Task, walkers: Walkers, step: Step, draws: Draws, *, dates_failures: bool = True
+) -> Walkers:
     state, color, tallies, rest = walkers
     dt = task.timing.dt if step.dt is None else step.dt
     counts = step.active  # Whether the step counts for a path.
     if (stopped_at := stop_step(task, walkers)) is not None:
-        is_running = (stopped_at if isinstance(state.packed, list) else stopped_at[None]) == np.inf
-        counts = is_running if counts is None else is_running & counts
+        goes_on = (stopped_at if isinstance(state.packed, list) else stopped_at[None]) == np.inf
+        counts = goes_on if counts is None else goes_on & counts
     moves = counts if rest is None else step.active
     inputs = task.params, task.constants, draws.dice
     x, dw = (state.rows, task.state_shape), (draws.dw, task.brownian_shape)
@@ -86,7 +93,7 @@ def take_step(task: Task, walkers: Walkers, step: Step, draws: Draws) -> Walkers
         integral, held = over_paths(filtered, inputs, (color, task.brownian_shape), dw, extra)
         color, dw = _masked(counts, held, color), (integral, task.brownian_shape)
     terms = over_paths(functools.partial(_terms, task, step.t, dt), inputs, x, dw, extra)
-    state = state.add(terms, step.done, moves)
+    state = state.add(terms, step.done if dates_failures else None, moves)
     if not task.has_events:
         return Walkers(state, color, tallies)
 

@@ -28,22 +28,24 @@ _LEAST_VECTORIZED_PATHS = 24
 _GOLDEN = np.uint32(0x9E3779B9)
 
 Block = Callable[[Any], Rows]  # From a step's place in its block to its numbers.
-Transform = Callable[[Array, Array], tuple[Array, Array]]  # From two words to two numbers.
+Transform = Callable[..., tuple[Array, Array]]  # From two words to two numbers.
 
 
 class Layout(NamedTuple):
     inline: bool  # Steps are asked for by Python integers, and otherwise by traced ones.
     split: bool  # Each component comes as an array of its own.
     held_if: Array | None = None  # A computed True keeps inline numbers in memory, to be reused.
+    native: bool = False  # The transforms use a GPU's own instructions.
 
 
-def excess_pair(first: Array, second: Array) -> tuple[Array, Array]:
+def excess_pair(first: Array, second: Array, *, native: bool = False) -> tuple[Array, Array]:
     """Two χ² numbers from the words of two normals, and independent of those.
 
     Times the golden ratio, the low bits of a word, which its normal hardly feels, decide the high
     ones. That spares a second encryption.
     """
-    return squared_radius(first * _GOLDEN), squared_radius(second * _GOLDEN)
+    excess = partial(squared_radius, native=native)
+    return excess(first * _GOLDEN), excess(second * _GOLDEN)
 
 
 @pytree
@@ -59,8 +61,9 @@ class Streams:
         first = (int(self.first_path.high) << 32) + int(self.first_path.low) + paths.start
         return dataclasses.replace(self, first_path=WideIndex.of(first), n_paths=len(paths))
 
-    def selected(self, offsets: Array) -> "Streams":
-        return dataclasses.replace(self, offsets=offsets, n_paths=len(offsets))
+    def selected(self, offsets: Array | None) -> "Streams":
+        n_paths = self.n_paths if offsets is None else len(offsets)
+        return dataclasses.replace(self, offsets=offsets, n_paths=n_paths)
 
     def dice(self, step: WideIndex, offsets: Array | None = None) -> Dice:
         """An antithetic pair shares the dice of its first path."""
@@ -83,7 +86,7 @@ class Streams:
         if not layout.inline:
             return self._buffered(transform, steps, numbers, layout.split)
         if layout.held_if is None:
-            return self._inline(transform, steps, numbers)
+            return self._inline(transform, steps, numbers, layout.native)
 
         def in_pairs(streams: Streams, steps: WideIndex) -> list[Rows]:
             block = streams._inline(transform, steps, numbers)
@@ -136,18 +139,22 @@ class Streams:
             lambda z: jnp.where(jnp.broadcast_to(is_second, z.shape), -z, z), block(j)
         )
 
-    def _inline(self, transform: Transform, steps: WideIndex, components: np.ndarray) -> Block:
+    def _inline(
+        self, transform: Transform, steps: WideIndex, components: np.ndarray, native: bool = False
+    ) -> Block:
         """Separate values for each step and component, which XLA fuses into their one use."""
         numbers: list[Rows] = []
         for j in range(0, len(steps.low), STEPS_PER_DRAW):
-            draws = [self._draw(transform, steps.at(j), each) for each in components]
+            draws = [self._draw(transform, native, steps.at(j), each) for each in components]
             numbers += map(list, zip(*draws, strict=True))
         return numbers.__getitem__
 
-    @partial(jax.jit, static_argnums=1)  # Traced once, however many draws a block holds.
-    def _draw(self, transform: Transform, step: WideIndex, component: Array) -> tuple[Array, ...]:
+    @partial(jax.jit, static_argnums=(1, 2))  # Traced once, however many draws a block holds.
+    def _draw(
+        self, transform: Transform, native: bool, step: WideIndex, component: Array
+    ) -> tuple[Array, ...]:
         a, b, c, d = self.dice(step).words(component)
-        return *transform(a, b), *transform(c, d)
+        return *transform(a, b, native=native), *transform(c, d, native=native)
 
     def _buffered(
         self, transform: Transform, steps: WideIndex, components: np.ndarray, split: bool

@@ -8,10 +8,14 @@ from jax import lax
 
 from jaxsde.ensemble import loop
 from jaxsde.ensemble.clock import Clock, Times
+from jaxsde.ensemble.fused import fused
 from jaxsde.ensemble.plan import make_plan
 from jaxsde.ensemble.segments import next_segment
 from jaxsde.ensemble.task import Task
 from jaxsde.numerics.derivatives import differentiated_as, refusing_derivatives
+from jaxsde.numerics.gpu.launch import runs_kernels
+from jaxsde.numerics.gpu.operations import GROUP
+from jaxsde.numerics.machine import default_device
 from jaxsde.numerics.tracing import derivative_rules
 
 _STOPS_HAVE_NO_DERIVATIVE = (
@@ -24,26 +28,33 @@ _STOPS_HAVE_NO_DERIVATIVE = (
 def run_transformed(task: Task, clock: Clock) -> loop.Outcome:
     if task.stoppers:
         task = refusing_derivatives(task, _STOPS_HAVE_NO_DERIVATIVE)
-    return _run(task, clock, derivative_rules(task))
+    # Under `vmap`, few paths would leave most threads of a kernel idle.
+    fuses = task.n_paths >= GROUP // 2 and runs_kernels(default_device())
+    return _run(task, clock, fuses, derivative_rules(task))
 
 
 # The jit spares a bare `grad` or `vmap` from compiling the loop at each call.
-@partial(jax.jit, static_argnames=("clock", "rules"))
-def _run(task: Task, clock: Clock, rules: Hashable) -> loop.Outcome:
+@partial(jax.jit, static_argnames=("clock", "fuses", "rules"))
+def _run(task: Task, clock: Clock, fuses: bool, rules: Hashable) -> loop.Outcome:
     def run(task: Task, *, grouped: bool = False) -> loop.Outcome:
         # The platform is known only when the caller's program is compiled.
         return lax.platform_dependent(
             task,
             cpu=partial(_run_on, clock, on_cpu=True, grouped=grouped),
-            default=partial(_run_on, clock, on_cpu=False, grouped=grouped),
+            default=partial(
+                _run_on, clock, on_cpu=False, grouped=grouped, fuses=fuses and not grouped
+            ),
         )
 
     return differentiated_as(run, lambda task: run(task.with_own_scalars(), grouped=True))(task)
 
 
-def _run_on(clock: Clock, task: Task, *, on_cpu: bool, grouped: bool) -> loop.Outcome:
+def _run_on(
+    clock: Clock, task: Task, *, on_cpu: bool, grouped: bool, fuses: bool = False
+) -> loop.Outcome:
     times = [Times(clock, probe.every) for probe in task.probes]
     plan = make_plan(task, clock, on_cpu=on_cpu, streaming=False)
+    plan = fused(plan, task) if fuses else plan
     carry, step = loop.begin(task, plan), 0
     while step < clock.n_steps:
         filled = [each.count_until(step) for each in times]

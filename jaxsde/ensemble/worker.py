@@ -10,12 +10,14 @@ import jax
 from jaxsde.ensemble import loop
 from jaxsde.ensemble.assembly import RecordAssembly
 from jaxsde.ensemble.clock import Clock
+from jaxsde.ensemble.fused import fused
 from jaxsde.ensemble.pace import Pace
 from jaxsde.ensemble.plan import make_plan
 from jaxsde.ensemble.segments import Trips, next_segment
 from jaxsde.ensemble.task import Task
 from jaxsde.ensemble.tiles import Tile
 from jaxsde.numerics.compiling import outermost_jit
+from jaxsde.numerics.gpu.launch import runs_kernels
 
 _SMALL_BYTES = 2**12
 
@@ -48,6 +50,7 @@ def run_tile(
     pace.raise_if_stopped()
     kernels = _kernels(tile.on_cpu)
     plan = make_plan(task, clock, on_cpu=tile.on_cpu, streaming=tile.on_cpu)
+    plan = fused(plan, task) if runs_kernels(tile.device) else plan
     times = [assembly.times for assembly in assemblies]
     task = jax.tree.map(partial(_resident, tile.device), task)
     carry, step, padded = kernels.begin(task, plan), 0, Trips(0, 0)

@@ -18,9 +18,12 @@ from jax import Array
 from jax.extend import core
 
 from jaxsde.numerics.inspection import ELEMENTWISE
+from jaxsde.numerics.interpreting import bound, evaluate
 
 MOST_SPLIT = 4  # Components of a state whose matrices are split. More take too long to compile.
-_MOST_OPERATIONS = 64  # An operation that would become more scalar ones is left whole.
+MOST_OPERATIONS = 64  # An operation that would become more scalar ones is left whole.
+
+_Choice = Callable[[core.JaxprEqn, list[Any]], bool]
 
 
 @jax.tree_util.register_pytree_node_class
@@ -50,58 +53,70 @@ def componentwise(function: Callable[..., Sequence[Array]], *args: Any) -> list[
 
 def in_components(function: Callable[..., Any], *args: Any, longest: float = math.inf) -> Any:
     """The same for pytrees, with `Components` as the results. Axes above `longest` stay whole."""
+
+    def splits(eqn: core.JaxprEqn, inputs: list[Any]) -> bool:
+        is_split = any(isinstance(value, Components) for value in inputs)
+        return is_split and _can_split(eqn, longest)
+
+    return _called(function, args, splits)
+
+
+def in_scalars(function: Callable[..., Any], *args: Any) -> Any:
+    """The same with constants split too, and without the rules of custom derivatives."""
+    return _called(function, args, lambda eqn, inputs: _can_split(eqn, math.inf), inline_rules=True)
+
+
+def _called(
+    function: Callable[..., Any], args: Any, splits: _Choice, *, inline_rules: bool = False
+) -> Any:
+    def apply(eqn: core.JaxprEqn, inputs: list[Any]) -> list[Any]:
+        name = eqn.primitive.name
+        if name == "jit" or (inline_rules and name == "custom_jvp_call"):
+            inner = eqn.params["jaxpr" if name == "jit" else "call_jaxpr"]
+            return evaluate(inner, inputs, apply)
+        if inline_rules and name == "iota":
+            return [np.indices(eqn.params["shape"], eqn.params["dtype"])[eqn.params["dimension"]]]
+        if splits(eqn, inputs):
+            return _split(eqn, list(map(_scalars, inputs)))
+        result = bound(eqn, *map(_joined, inputs))
+        return result if eqn.primitive.multiple_results else [result]
+
     leaves, structure = jax.tree.flatten(args, is_leaf=lambda node: isinstance(node, Components))
     shapes = jax.tree.unflatten(structure, [jax.eval_shape(_joined, leaf) for leaf in leaves])
     closed, output = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*shapes)
-    results = [Components(_scalars(each)) for each in _evaluate(closed, leaves, longest)]
+    results = [Components(_scalars(each)) for each in evaluate(closed, leaves, apply)]
     return jax.tree.unflatten(jax.tree.structure(output), results)
 
 
-def _evaluate(closed: core.ClosedJaxpr, args: Sequence[Any], longest: float) -> list[Any]:
-    jaxpr = closed.jaxpr
-    values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*closed.consts, *args), strict=True))
-
-    def read(atom: Any) -> Any:
-        return atom.val if isinstance(atom, core.Literal) else values[atom]
-
-    for eqn in jaxpr.eqns:
-        results = _apply(eqn, list(map(read, eqn.invars)), longest)
-        values.update(zip(eqn.outvars, results, strict=True))
-    return list(map(read, jaxpr.outvars))
+def _split(eqn: core.JaxprEqn, operands: list[np.ndarray]) -> list[Components]:
+    if _acts_on_elements(eqn):
+        broadcast = np.broadcast(*operands)
+        return [Components.of([bound(eqn, *each) for each in broadcast], broadcast.shape)]
+    result = _ON_OBJECT_ARRAYS[eqn.primitive.name](*operands, **eqn.params)
+    return list(map(Components, result if eqn.primitive.multiple_results else [result]))
 
 
-def _apply(eqn: core.JaxprEqn, inputs: list[Any], longest: float) -> list[Any]:
-    name = eqn.primitive.name
-
-    def bind(*operands: Any) -> Any:
-        return eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
-
-    if name == "jit":
-        return _evaluate(eqn.params["jaxpr"], inputs, longest)
-    if _is_worth_splitting(eqn, inputs, longest):
-        operands = list(map(_scalars, inputs))
-        if name in ELEMENTWISE:
-            broadcast = np.broadcast(*operands)
-            return [Components.of([bind(*each) for each in broadcast], broadcast.shape)]
-        result = _ON_OBJECT_ARRAYS[name](*operands, **eqn.params)
-        return list(map(Components, result if eqn.primitive.multiple_results else [result]))
-    result = bind(*map(_joined, inputs))
-    return result if eqn.primitive.multiple_results else [result]
+def _acts_on_elements(eqn: core.JaxprEqn) -> bool:
+    if eqn.primitive.name == "bitcast_convert_type":
+        return len({aval.dtype.itemsize for aval in _types(eqn)}) == 1
+    return eqn.primitive.name in ELEMENTWISE
 
 
-def _is_worth_splitting(eqn: core.JaxprEqn, inputs: list[Any], longest: float) -> bool:
-    name = eqn.primitive.name
-    avals: list[Any] = [atom.aval for atom in (*eqn.invars, *eqn.outvars)]
-    if name not in ELEMENTWISE and name not in _ON_OBJECT_ARRAYS:
+def _can_split(eqn: core.JaxprEqn, longest: float) -> bool:
+    name, avals = eqn.primitive.name, _types(eqn)
+    if name not in _ON_OBJECT_ARRAYS and not _acts_on_elements(eqn):
         return False
     if name == "dot_general" and len({aval.dtype for aval in avals}) > 1:
         return False
     longest = math.inf if name == "concatenate" else longest
-    is_split = any(isinstance(value, Components) for value in inputs)
-    return is_split and all(
-        0 < math.prod(aval.shape) <= _MOST_OPERATIONS and max(aval.shape, default=0) <= longest
+    return all(
+        0 < math.prod(aval.shape) <= MOST_OPERATIONS and max(aval.shape, default=0) <= longest
         for aval in avals
     )
+
+
+def _types(eqn: core.JaxprEqn) -> list[Any]:
+    return [atom.aval for atom in (*eqn.invars, *eqn.outvars)]
 
 
 def _scalars(value: Any) -> np.ndarray:
@@ -130,6 +145,17 @@ def _broadcast(a: np.ndarray, shape: Any, broadcast_dimensions: Any, **_: Any) -
     return np.broadcast_to(np.expand_dims(a, new_axes), shape)
 
 
+def _pad(a: np.ndarray, filler: np.ndarray, padding_config: Any) -> np.ndarray:
+    for axis, (low, high, interior) in enumerate(padding_config):
+        places = low + np.arange(a.shape[axis]) * (interior + 1)
+        length, before = places[-1] + 1 + high, np.moveaxis(a, axis, 0)
+        padded = np.broadcast_to(filler, (length, *before.shape[1:])).copy()
+        is_kept = (places >= 0) & (places < length)
+        padded[places[is_kept]] = before[is_kept]
+        a = np.moveaxis(padded, 0, axis)
+    return a
+
+
 def _reduce(join: Callable[[Any, Any], Any], a: np.ndarray, axes: Any, **_: Any) -> np.ndarray:
     a = np.moveaxis(a, axes, range(-len(axes), 0))
     shape = a.shape[: a.ndim - len(axes)]
@@ -154,7 +180,9 @@ _ON_OBJECT_ARRAYS: dict[str, Callable[..., Any]] = {
     "broadcast_in_dim": _broadcast,
     "concatenate": lambda *arrays, dimension: np.concatenate(arrays, dimension),
     "dot_general": _dot,
+    "pad": _pad,
     "reduce_and": functools.partial(_reduce, operator.and_),
+    "reduce_max": functools.partial(_reduce, jnp.maximum),
     "reduce_min": functools.partial(_reduce, jnp.minimum),
     "reduce_or": functools.partial(_reduce, operator.or_),
     "reduce_sum": functools.partial(_reduce, operator.add),

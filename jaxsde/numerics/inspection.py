@@ -16,9 +16,10 @@ _LINEAR = frozenset(
     reduce_sum reshape rev select_n slice split squeeze stack sub transpose unstack""".split()  # noqa: SIM905
 )
 ELEMENTWISE = frozenset(
-    """abs add add_any and atan convert_element_type cos cosh div eq erf exp expm1 floor ge gt
-    integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow rsqrt select_n sign
-    sin sinh sqrt square stop_gradient sub tan tanh""".split()  # noqa: SIM905
+    """abs add add_any and atan complex convert_element_type cos cosh div eq erf exp expm1 floor ge
+    gt imag integer_pow is_finite le log log1p log2 logistic lt max min mul mulhi ne neg not or pow
+    real rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh sqrt
+    square stop_gradient sub tan tanh xor""".split()  # noqa: SIM905
 )
 
 
@@ -28,7 +29,7 @@ def dependence(function: Callable[[Array], Any], x: Array) -> Literal["none", "o
     reached = _computed_from(jaxpr.invars[-1:], jaxpr)
     if not _touches(reached, jaxpr.outvars):
         return "none"
-    readers = (eqn for eqn in _needed(jaxpr) if _touches(reached, eqn.invars))
+    readers = (eqn for eqn in needed(jaxpr) if _touches(reached, eqn.invars))
     return "own" if all(map(_is_elementwise, readers)) else "any"
 
 
@@ -111,7 +112,7 @@ def _computed_from(inputs: list[core.Var], jaxpr: core.Jaxpr) -> set[core.Var]:
     return reached
 
 
-def _needed(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
+def needed(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
     """The operations on which the outputs depend."""
     wanted = {atom for atom in jaxpr.outvars if isinstance(atom, core.Var)}
     for eqn in reversed(jaxpr.eqns):

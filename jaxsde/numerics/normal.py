@@ -26,23 +26,38 @@ _MANTISSA_BITS = 23
 _SQRT_HALF_BITS = np.float32(math.sqrt(0.5)).view(np.int32)
 _SIGN_BIT = np.uint32(1 << 31)
 
+NATIVE = lax.Tolerance(atol=2.0**-20)  # In a fused kernel, this asks for one instruction.
+
 _bitcast = lax.bitcast_convert_type
 
 
-def normal_pair(radius_bits: Array, angle_bits: Array) -> tuple[Array, Array]:
-    """Turn two uint32 words into two independent float32 normals, which reach ±6.66."""
-    radius = jnp.sqrt(squared_radius(radius_bits))
+def normal_pair(
+    radius_bits: Array, angle_bits: Array, *, native: bool = False
+) -> tuple[Array, Array]:
+    """Turn two uint32 words into two independent float32 normals, which reach ±6.66.
+
+    `native` takes a GPU's own instructions in place of the polynomials.
+    """
+    square = squared_radius(radius_bits, native=native)
     # The low 31 bits give an angle in the right half circle, and the top bit mirrors it.
     angle = _bitcast(angle_bits << 1, jnp.int32).astype(jnp.float32) * (math.pi * 2.0**-32)
-    square = angle * angle
-    mirrored = _bitcast(radius * polynomial(_COSINE, square), jnp.uint32) ^ (angle_bits & _SIGN_BIT)
-    return radius * angle * polynomial(_SINC, square), _bitcast(mirrored, jnp.float32)
+    if native:
+        radius = lax.sqrt(square, accuracy=NATIVE)
+        sine, cosine = (radius * each(angle, accuracy=NATIVE) for each in (lax.sin, lax.cos))
+    else:
+        radius, power = jnp.sqrt(square), angle * angle
+        sine = radius * angle * polynomial(_SINC, power)
+        cosine = radius * polynomial(_COSINE, power)
+    return sine, _bitcast(_bitcast(cosine, jnp.uint32) ^ (angle_bits & _SIGN_BIT), jnp.float32)
 
 
-def squared_radius(bits: Array) -> Array:
+def squared_radius(bits: Array, *, native: bool = False) -> Array:
     """Turn a uint32 word into a float32 exponential of mean 2: χ² with two degrees of freedom."""
     # Signed integers convert to floats in one instruction; unsigned ones need AVX-512 for that.
     uniform = _bitcast(bits >> 1, jnp.int32).astype(jnp.float32) * 2.0**-31 + 2.0**-32
+    if native:
+        bits = lax.log2(uniform, accuracy=NATIVE)  # type: ignore[attr-defined, unused-ignore]
+        return abs(bits) * (2 * math.log(2))
     return _minus_twice_log(uniform)
 
 

@@ -1,0 +1,194 @@
+"""All blocks of a round in one GPU kernel, where a thread keeps its path in registers.
+
+The kernel is made from `take_block` itself, traced for a single path. A task that needs more than
+operations on scalars gets no kernel, and runs block by block in XLA.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxsde.ensemble.block import take_block
+from jaxsde.ensemble.plan import Plan
+from jaxsde.ensemble.segments import Segment
+from jaxsde.ensemble.state import State
+from jaxsde.ensemble.step import Walkers, first_walkers, is_running
+from jaxsde.ensemble.streams import STEPS_PER_DRAW
+from jaxsde.ensemble.task import Task
+from jaxsde.model.per_path import PerPath, map_per_path
+from jaxsde.numerics.gpu.launch import launch
+from jaxsde.numerics.gpu.program import ScalarProgram
+from jaxsde.numerics.index import WideIndex
+from jaxsde.numerics.leaves import chosen_leaves
+from jaxsde.numerics.precision import standard_promotion
+
+_BLOCKS_BETWEEN_ROLL_CALLS = 8
+
+
+class _Round(NamedTuple):
+    """Steps, counted as in a `Segment`."""
+
+    first: Any  # Where its first block starts.
+    n_whole: Any  # Its leading blocks that need no masks, and no carry in their counter.
+    n_blocks: Any
+    begin: Any
+    end: Any
+    run_end: Any
+    origin: WideIndex
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class RoundKernel:
+    """Whole blocks run `quick`. If a path fails in those, its group takes them again, `careful`."""
+
+    block: int
+    quick: ScalarProgram
+    careful: ScalarProgram
+    has_failed: ScalarProgram
+    is_running: ScalarProgram | None
+
+    def __call__(
+        self, task: Task, segment: Segment, walkers: Walkers, begin: Array, end: Array
+    ) -> Walkers:
+        first = begin - begin % STEPS_PER_DRAW
+        low, high = (segment.origin.plus(step).high for step in (first, end))
+        whole = (jnp.minimum(end, segment.run_end - 1) - first) // self.block
+        n_whole = jnp.where((first == begin) & (low == high), jnp.maximum(whole, 0), 0)
+        n_blocks = -((first - end) // self.block)
+        steps = _Round(first, n_whole, n_blocks, begin, end, segment.run_end, segment.origin)
+        shared, own, _ = _inputs(task)
+        state, structure = jax.tree.flatten(_in_reals(walkers))
+        state = launch(self._in_threads, [*jax.tree.leaves(steps), *shared], own, state)
+        return _in_complex(jax.tree.unflatten(structure, state))
+
+    def _in_threads(self, shared: list[Array], path: Array, own: list[Array], start: Any) -> Any:
+        _, n_whole, n_blocks, *_ = shared
+
+        def blocks(program: ScalarProgram, first: Any, last: Array, state: Any) -> Any:
+            return self._repeat(
+                lambda j, at: program(j, *shared, path, *own, *at), first, last, state
+            )
+
+        quick = blocks(self.quick, np.int32(0), n_whole, start)
+        again = _in_any_thread(self.has_failed, quick)
+        state = [
+            lax.select(jnp.broadcast_to(again, a.shape), a, b)
+            for a, b in zip(start, quick, strict=True)
+        ]
+        return blocks(self.careful, jnp.where(again, np.int32(0), n_whole), n_blocks, state)
+
+    def _repeat(self, take: Callable[..., Any], first: Any, last: Array, state: Any) -> Any:
+        if (is_running := self.is_running) is None:
+            return lax.fori_loop(first, last, take, state)
+
+        def goes_on(carry: tuple[Array, Any]) -> Array:
+            return (carry[0] < last) & _in_any_thread(is_running, carry[1])
+
+        def span(carry: tuple[Array, Any]) -> tuple[Array, Any]:
+            stop = jnp.minimum(carry[0] + _BLOCKS_BETWEEN_ROLL_CALLS, last)
+            return stop, lax.fori_loop(carry[0], stop, take, carry[1])
+
+        return lax.while_loop(goes_on, span, (first, state))[1]
+
+
+def fused(plan: Plan, task: Task) -> Plan:
+    """The plan with a kernel, if the task can have one."""
+    if not plan.inline or plan.dense or task.noise.increments is not None:
+        return plan
+    leaves, structure = jax.tree.flatten(dataclasses.replace(task, probes=()))
+    types = tuple((np.shape(leaf), jax.typeof(leaf).dtype) for leaf in leaves)
+    block = STEPS_PER_DRAW if task.components > 1 or task.has_events else 2 * STEPS_PER_DRAW
+    kernel = _kernel(structure, types, block, jax.enable_x64.value)
+    return dataclasses.replace(plan, kernel=kernel, block=block) if kernel else plan
+
+
+@lru_cache(maxsize=128)
+@standard_promotion()
+def _kernel(structure: Any, types: Any, block: int, x64: bool) -> RoundKernel | None:
+    def of_one_path(task: Task) -> tuple[Task, Walkers]:
+        if task.swept:
+            task = task.at(jax.tree.map(lambda values: values[0], task.swept))
+        walkers = jax.tree.map(lambda each: each[:1], first_walkers(task, split=True))
+        return task.with_constants().selected(jnp.zeros(1, jnp.uint32)), _in_reals(walkers)
+
+    whole = structure.unflatten([jax.ShapeDtypeStruct(*each) for each in types])
+    task, walkers = jax.eval_shape(of_one_path, whole)
+    shared, own, rebuild = _inputs(task)
+    number = jax.ShapeDtypeStruct((), np.int32)
+    steps = _Round._make([*[number] * 6, WideIndex.of(0)])
+    careful = Plan(block, True, True, None, False, True, (), 0, native=True)
+    quick = dataclasses.replace(careful, ragged=False, dates_failures=False)
+    examples = number, steps, shared, number, own, walkers
+    programs = [
+        ScalarProgram.of(partial(_nth_block, plan, rebuild), *examples) for plan in (quick, careful)
+    ]
+    tests: list[Any] = [_has_failed, partial(is_running, task)][: 1 + bool(task.stoppers)]
+    programs += [ScalarProgram.of(partial(_tested, test), walkers) for test in tests]
+    return RoundKernel(block, *(*programs, None)[:4]) if all(programs) else None  # type: ignore[arg-type]
+
+
+def _inputs(task: Task) -> tuple[list[Any], list[Any], Callable[..., Task]]:
+    """The arrays that a step reads: shared, and for each path. From those, the task again."""
+    noise = task.noise.selected(None)
+    task = dataclasses.replace(task, start=None, noise=noise, probes=())  # type: ignore[arg-type]
+    marks = map_per_path(lambda values: PerPath(jax.tree.map(lambda _: "own", values)), task)
+    is_own = [isinstance(leaf, str) for leaf in jax.tree.leaves(marks)]
+    own, with_own = chosen_leaves(task, is_own)
+    shared, _ = chosen_leaves(task, [not each for each in is_own])
+
+    def rebuild(shared: list[Any], own: list[Any]) -> Task:
+        rest = iter(shared)
+        return with_own(own, lambda _: next(rest))
+
+    return shared, own, rebuild
+
+
+def _nth_block(
+    plan: Plan,
+    rebuild: Callable[..., Task],
+    j: Array,
+    steps: _Round,
+    shared: list[Array],
+    path: Array,
+    own: list[Array],
+    walkers: Walkers,
+) -> Walkers:
+    task = rebuild(shared, own)
+    task = dataclasses.replace(task, noise=task.noise.selected(path[None]))
+    origin, index = (
+        steps.origin,
+        steps.first + j * plan.block + np.arange(plan.block, dtype=np.int32),
+    )
+    if not plan.ragged:
+        # With a low word of zero the compiler sees that nothing carries, and hoists the high one.
+        index = index.astype(np.uint32) + origin.low
+        origin = WideIndex(origin.plus(steps.first).high, np.uint32(0))
+    segment = Segment(origin, None, None, None, steps.run_end, None, None)
+    after, _ = take_block(plan, segment, task, _in_complex(walkers), index, steps.begin, steps.end)
+    return _in_reals(after)
+
+
+def _has_failed(walkers: Walkers) -> Array:
+    return ~jnp.isfinite(jnp.stack(walkers.state.rows)).all(axis=0)
+
+
+def _tested(test: Callable[[Walkers], Array], walkers: Walkers) -> Array:
+    return test(_in_complex(walkers)).astype(np.int32)
+
+
+def _in_any_thread(test: ScalarProgram, state: list[Array]) -> Array:
+    return test(*state)[0].max() > 0
+
+
+def _in_reals(walkers: Walkers) -> Any:
+    return walkers._replace(state=[(each.real, each.imag) for each in walkers.state.packed])  # type: ignore[arg-type]
+
+
+def _in_complex(walkers: Any) -> Walkers:
+    return walkers._replace(state=State([lax.complex(*each) for each in walkers.state]))

@@ -1,0 +1,1 @@
+"""Functions of scalars as GPU kernels, with one thread for each item."""
