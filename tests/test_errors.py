@@ -49,7 +49,7 @@ class Growing(Mean):
         ({"t_end": math.inf}, "t_end must be one finite number"),
         ({"n_paths": 0}, "n_paths must be a whole number"),
         ({"n_paths": 2.5}, "n_paths must be a whole number"),
-        ({"n_paths": 10**12}, "n_paths must be a whole number from 1 to"),
+        ({"n_paths": 10**15}, "n_paths must be a whole number from 1 to"),
         ({"first_path": 2**48}, "first_path"),
         ({"key": None}, "Pass a `key`"),
         ({"key": 0.5}, "key must be an integer"),

@@ -38,6 +38,11 @@ class Assembly:
         for whole, leaf in zip(jax.tree.leaves(self.tree), leaves, strict=True):
             whole[target] = np.asarray(leaf)[source]
 
+    def get(self, *place: range) -> Any:
+        """What has been put in a place."""
+        index = tuple(slice(each.start, each.stop) for each in place)
+        return jax.tree.map(lambda whole: np.asarray(whole)[index], self.tree)
+
     def _allocate(self, piece: jax.Array) -> np.ndarray:
         return aligned_empty(self._extent + piece.shape[len(self._extent) :], piece.dtype)
 
@@ -45,7 +50,7 @@ class Assembly:
 class RecordAssembly:
     """One recorder's state and rows: for each of `n_paths`, or without it for a statistic.
 
-    `values` holds the length of a sweep's axis, which comes first.
+    `values` holds the lengths of the axes that come first: for a tile's devices, and for a sweep.
     """
 
     def __init__(self, times: Times, values: tuple[int, ...], n_paths: int | None = None) -> None:
@@ -70,6 +75,14 @@ class RecordAssembly:
         self._state.put(record.state, *self._place(paths))
         if self.times.every is None:
             self._rows.put(record.rows, *self._place(paths))
+
+    def get_rows(self, numbers: range, paths: range) -> Any:
+        return self._rows.get(*self._place(paths, numbers))
+
+    def get(self, paths: range) -> Record:
+        numbers = () if self.times.every is None else (range(len(self.times)),)
+        rows = self._rows.get(*self._place(paths, *numbers))
+        return Record(self._state.get(*self._place(paths)), rows)
 
     def _place(self, paths: range, *numbers: range) -> tuple[range, ...]:
         return *self._values, *numbers, *((paths,) if self._path_axis else ())

@@ -1,107 +1,67 @@
-"""A run on concrete values: tiles of paths on a pool of threads, joined and merged."""
+"""One process's run on concrete values: tiles on a pool of threads, merged in their order."""
 
-from collections.abc import Sequence
+import itertools
+from collections import deque
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import reduce
-from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
-import numpy as np
-
-from jaxsde.ensemble.assembly import Assembly, RecordAssembly
-from jaxsde.ensemble.clock import Clock, Times
-from jaxsde.ensemble.loop import Outcome
+from jaxsde.ensemble.batch import Batch
+from jaxsde.ensemble.checkpoint import Checkpoint
+from jaxsde.ensemble.clock import Clock
+from jaxsde.ensemble.outcome import Outcome
 from jaxsde.ensemble.pace import Pace
-from jaxsde.ensemble.recorders.protocol import Record, Recorder, Statistic
-from jaxsde.ensemble.tiles import Tile, Tiling
-from jaxsde.ensemble.worker import run_tile
-from jaxsde.numerics.arrays import widened
+from jaxsde.ensemble.tiles import Tiling
+from jaxsde.ensemble.worker import Job
 
 
-class _Totals(NamedTuple):
-    """What is merged over tiles, for one value of a sweep. All else is written in place."""
-
-    first_failure_step: np.ndarray
-    statistics: dict[int, Record]  # By the recorder's position.
+def jobs_at_once(tiling: Tiling) -> int:
+    """Enough that threads seldom wait for the oldest job, and few, since each holds memory."""
+    return 1 if tiling.n_workers == 1 else 2 * tiling.n_workers
 
 
 def run_concrete(
-    tiling: Tiling, recorders: Sequence[Recorder], clock: Clock, progress: bool | None
+    tiling: Tiling,
+    clock: Clock,
+    *,
+    keeps_ends: bool,
+    progress: bool | None,
+    checkpoint: Checkpoint | None,
 ) -> list[Outcome]:
     """The outcome of each value of a sweep, or the only one."""
-    task, batches = tiling.task, tiling.batches
-    pace = Pace(task.n_paths * tiling.batch * len(batches), clock.n_steps, task.width, progress)
+    task, n_tiles = tiling.task, tiling.n_tiles
+    batches = [Batch(tiling, values, clock, keeps_ends) for values in tiling.batches]
+    pace = Pace(task.n_paths * tiling.cut.batch * len(batches), clock.n_steps, task.width, progress)
+
+    def job(number: int) -> Job:
+        return Job(batches[number // n_tiles], tiling.tile(number % n_tiles), clock, pace)
+
     # On Ctrl-C, leaving `pace` stops the workers, and then leaving the pool waits for them.
     with ThreadPoolExecutor(tiling.n_workers, "jaxsde") as pool, pace:
-        spread: Any = pool.map if tiling.n_workers > 1 else map
-        started = [_Batch(tiling, recorders, clock, values, pace) for values in batches]
-        results = [spread(batch.work, tiling.tiles) for batch in started]
-        # In the order of the tiles, so that rounding does not depend on the threads' timing.
-        pairs = zip(started, results, strict=True)
-        return [
-            each for batch, totals in pairs for each in batch.outcomes(reduce(batch.merge, totals))
-        ]
 
+        def start(job: Job) -> Callable[[], Any]:
+            """A function that waits for the job to end or pause."""
+            return pool.submit(job.advance).result if tiling.n_workers > 1 else job.advance
 
-class _Batch:
-    """All paths for the values of a sweep that advance together, or of a plain run."""
-
-    def __init__(
-        self, tiling: Tiling, recorders: Sequence[Recorder], clock: Clock, values: range, pace: Pace
-    ) -> None:
-        self._tiling, self._clock, self._values, self._pace = tiling, clock, values, pace
-        self._axis = (tiling.batch,) if tiling.batch > 1 else ()
-        self._times = [Times(clock, recorder.every) for recorder in recorders]
-        self._statistics = {i: r for i, r in enumerate(recorders) if isinstance(r, Statistic)}
-        self._ends = Assembly(*self._axis, tiling.task.n_paths)
-        self._shared = {
-            i: RecordAssembly(each, self._axis, tiling.task.n_paths)
-            for i, each in enumerate(self._times)
-            if i not in self._statistics
-        }
-        self._x64 = jax.enable_x64.value
-
-    def work(self, tile: Tile) -> list[_Totals]:
-        assemblies = [
-            self._shared.get(i) or RecordAssembly(each, self._axis)
-            for i, each in enumerate(self._times)
-        ]
-        with jax.enable_x64(self._x64), jax.default_device(tile.device):  # Both belong to a thread.
-            task = self._tiling.task_of(tile, self._values)
-            outcome = run_tile(task, tile, self._clock, assemblies, self._pace)
-        self._ends.put(outcome.ends, *map(range, self._axis), tile.paths)
-        records = {i: widened(assemblies[i].record) for i in self._statistics}
-        return self._by_value(_Totals(np.asarray(outcome.first_failure_step), records))
-
-    @np.errstate(invalid="ignore", over="ignore")  # Failed paths are reported once, later.
-    def merge(self, first: list[_Totals], second: list[_Totals]) -> list[_Totals]:
-        def merged(a: _Totals, b: _Totals) -> _Totals:
-            records = {
-                i: Record(*each.merge(a.statistics[i], b.statistics[i]))
-                for i, each in self._statistics.items()
-            }
-            return _Totals(np.minimum(a.first_failure_step, b.first_failure_step), records)
-
-        return list(map(merged, first, second))
-
-    def outcomes(self, totals: list[_Totals]) -> list[Outcome]:
-        whole = self._ends.tree, {i: each.record for i, each in self._shared.items()}
-        if self._tiling.task.swept:
-            parts = self._by_value(jax.device_get(whole))
-        else:
-            with jax.default_device(self._tiling.tiles[0].device):
-                parts = [jax.device_put(whole)]
-
-        def outcome(part: Any, total: _Totals) -> Outcome:
-            records = part[1] | total.statistics
-            return Outcome(
-                part[0], total.first_failure_step, tuple(map(records.get, sorted(records)))
-            )
-
-        return list(map(outcome, parts, totals))
-
-    def _by_value(self, tree: Any) -> list[Any]:
-        if not self._axis:
-            return [tree]
-        return [jax.tree.map(itemgetter((i, ...)), tree) for i in range(len(self._values))]
+        n_done, resumed = checkpoint.restore(batches, job, pace) if checkpoint else (0, [])
+        fresh = map(job, range(n_done + len(resumed), len(batches) * n_tiles))
+        jobs, running = itertools.chain(resumed, fresh), deque[tuple[Job, Callable[[], Any]]]()
+        while True:
+            room = max(jobs_at_once(tiling) - len(running), 0)
+            running.extend((each, start(each)) for each in itertools.islice(jobs, room))
+            if not running:
+                break
+            running[0][1]()
+            if (oldest := running[0][0]).totals:
+                # In the tiles' order, so that rounding does not depend on the threads' timing.
+                oldest.batch.add(oldest.totals)
+                running.popleft()
+                n_done += 1
+            elif checkpoint:
+                for _, wait in running:
+                    wait()
+                checkpoint.save(batches, n_done, [each for each, _ in running], pace)
+                running = deque((each, start(each)) for each, _ in running)
+        if checkpoint:
+            checkpoint.close(batches, n_done, pace)
+    return [outcome for batch in batches for outcome in batch.outcomes()]

@@ -23,6 +23,7 @@ from jaxsde.ensemble.streams import STEPS_PER_DRAW
 from jaxsde.ensemble.task import Task
 from jaxsde.model.per_path import PerPath, map_per_path
 from jaxsde.numerics.gpu.launch import launch
+from jaxsde.numerics.gpu.operations import GROUP
 from jaxsde.numerics.gpu.program import ScalarProgram
 from jaxsde.numerics.index import WideIndex
 from jaxsde.numerics.leaves import chosen_leaves
@@ -97,9 +98,10 @@ class RoundKernel:
         return lax.while_loop(goes_on, span, (first, state))[1]
 
 
-def fused(plan: Plan, task: Task) -> Plan:
-    """The plan with a kernel, if the task can have one."""
-    if not plan.inline or plan.dense or task.noise.increments is not None:
+def fused(plan: Plan, task: Task, *, is_mapped: bool) -> Plan:
+    """The plan with a kernel, if the task can have one. `is_mapped` if it may be in `vmap`."""
+    leaves_threads_idle = is_mapped and task.n_paths < GROUP // 2
+    if not plan.inline or plan.dense or task.noise.increments is not None or leaves_threads_idle:
         return plan
     leaves, structure = jax.tree.flatten(dataclasses.replace(task, probes=()))
     types = tuple((np.shape(leaf), jax.typeof(leaf).dtype) for leaf in leaves)

@@ -6,13 +6,14 @@ compiles them and runs them on a tile.
 
 import dataclasses
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsde.ensemble.block import differentiable_block, take_block
+from jaxsde.ensemble.outcome import Ends, Failures, Outcome
 from jaxsde.ensemble.plan import Plan
 from jaxsde.ensemble.probe import Ticks
 from jaxsde.ensemble.recorders.protocol import Record
@@ -29,22 +30,6 @@ class Carry(NamedTuple):
     walkers: Walkers
     records: tuple[Record, ...]
     roster: Roster | None
-
-
-class Ends(NamedTuple):
-    """How each path ended."""
-
-    final: Array
-    failed: Array
-    failure_step: Array
-    stop_step: Array | None
-    tallies: tuple[Array, ...]
-
-
-class Outcome(NamedTuple):
-    ends: Ends
-    first_failure_step: Any
-    records: tuple[Record, ...]
 
 
 def begin(task: Task, plan: Plan) -> Carry:
@@ -138,7 +123,16 @@ def finish(task: Task, carry: Carry) -> Outcome:
     )
     steps = state.failure_step
     ends = Ends(x, steps < jnp.inf, steps, stop_step(task, carry.walkers), shaped)
-    return Outcome(ends, steps.min(), records)
+    return Outcome(ends, Failures(steps.min(), ends.failed.sum(dtype=jnp.int32)), records)
+
+
+def with_rows(task: Task, carry: Carry, outcome: Outcome) -> Outcome:
+    """The outcome with the rows of a carry that has kept them all."""
+    records = (
+        ended if probe.every is None else ended._replace(rows=running.rows)
+        for probe, ended, running in zip(task.probes, outcome.records, carry.records, strict=True)
+    )
+    return outcome._replace(records=tuple(records))
 
 
 def _record(

@@ -70,7 +70,7 @@ def with_measurement_noise(
             scheme="exact",
             recorders={"": Paths()},
         )
-        errors = execute(request, None, False)[0].x
+        errors = execute(request)[0].x
         errors = errors * jnp.broadcast_to(jnp.asarray(size, dtype), errors.shape)
         return dataclasses.replace(result, x=result.x + jnp.broadcast_to(errors, result.x.shape))
 

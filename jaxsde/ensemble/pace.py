@@ -1,13 +1,15 @@
-"""Keeps a long run responsive: short segments, a progress bar, and a way to stop."""
+"""Keeps a long run responsive: short segments, a progress bar, and ways to pause and stop."""
 
+import math
 import sys
 import threading
+import time
 from typing import Any, Self
 
 _SEGMENT_SECONDS = 0.1
 _FIRST_SEGMENT_WORK = 2**23
 _LONGEST_FIRST_SEGMENT = 2**15
-_FIXED_SEGMENT_WORK = 2**34
+_FIXED_SEGMENT_WORK, _FUSED_SEGMENT_WORK = 2**34, 2**37
 _LONGEST_FIXED_SEGMENT = 2**16
 _BAR_DELAY_SECONDS = 1.0
 
@@ -19,7 +21,7 @@ class Pace:
     """
 
     def __init__(self, n_paths: int, n_steps: int, width: int, progress: bool | None) -> None:
-        self._stopped = False
+        self._stopped, self._pause, self._n_steps = False, math.inf, n_steps
         self._path_steps_per_segment = min(
             _FIRST_SEGMENT_WORK / width, _LONGEST_FIRST_SEGMENT * n_paths
         )
@@ -47,11 +49,28 @@ class Pace:
             with self._lock:
                 self._bar.close()
 
-    def budget(self, n_paths: int, *, fixed: bool) -> int:
-        """The steps that the next segment of a tile should take; if `fixed`, always the same."""
-        if fixed:
-            return min(_FIXED_SEGMENT_WORK // (n_paths * self._width), _LONGEST_FIXED_SEGMENT)
+    def budget(self, n_paths: int) -> int:
+        """The steps that the next segment of a tile should take."""
         return int(self._path_steps_per_segment / n_paths)
+
+    def fixed_budget(self, n_paths: int, is_fused: bool) -> int:
+        """The same for an accelerator, whose programs are compiled for their loop counts."""
+        work = _FUSED_SEGMENT_WORK if is_fused else _FIXED_SEGMENT_WORK
+        return min(work // (n_paths * self._width), _LONGEST_FIXED_SEGMENT)
+
+    @property
+    def is_paused(self) -> bool:
+        return time.monotonic() >= self._pause
+
+    def pause_after(self, seconds: float) -> None:
+        self._pause = time.monotonic() + seconds
+
+    def skip(self, n_paths: int, n_steps: int | None = None) -> None:
+        """Count steps, by default all, that were taken before the run was resumed."""
+        if self._bar is not None:
+            self._bar.n = self._bar.last_print_n = self._bar.initial = self._bar.n + n_paths * (
+                n_steps or self._n_steps
+            )
 
     def raise_if_stopped(self) -> None:
         if self._stopped:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxsde.ensemble.clock import Times
-from jaxsde.ensemble.loop import Outcome
+from jaxsde.ensemble.outcome import Outcome
 from jaxsde.ensemble.recorders.functionals import Functional, Tally
 from jaxsde.ensemble.recorders.protocol import Record, Recorder, Sample, Statistic
 from jaxsde.ensemble.run import Run
@@ -20,13 +20,14 @@ class FailedPathsWarning(RuntimeWarning):
 
 
 def make_run(outcome: Outcome, recorders: Mapping[str, Recorder], sample: Sample) -> Run:
-    ends, first_failure, records = outcome
+    ends, failures, records = outcome
+    first_failure = failures.first_step
     clock, has_path_axis = sample.clock, sample.n_paths is not None
     if not is_traced(first_failure):
         first_failure = np.asarray(first_failure)
     if not has_path_axis:
         ends = _squeezed(ends, 0)
-    results, tallies = {}, iter(ends.tallies)
+    results, tallies = {}, iter(ends.tallies if ends else ())
     for (name, recorder), record in zip(recorders.items(), records, strict=True):
         times = Times(clock, recorder.every)
         if isinstance(recorder, Functional):
@@ -39,9 +40,7 @@ def make_run(outcome: Outcome, recorders: Mapping[str, Recorder], sample: Sample
             record = Record(_squeezed(record.state, 0), _squeezed(record.rows, rows_axis))
         with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
             results[name] = recorder.finish(record, times)
-    return Run(
-        ends.final, ends.failed, results, ends.failure_step, ends.stop_step, clock, has_path_axis
-    )
+    return Run(results, ends and ends._replace(tallies=()), failures, clock, sample.n_paths)
 
 
 def warn_of_failures(run: Run) -> None:

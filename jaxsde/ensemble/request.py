@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -34,10 +34,7 @@ from jaxsde.numerics.arguments import whole_number
 from jaxsde.numerics.arrays import is_floating, is_traced, namespace
 from jaxsde.numerics.index import WideIndex
 from jaxsde.numerics.keys import key_words
-from jaxsde.numerics.machine import default_device
 from jaxsde.numerics.philox import round_keys
-
-_MOST_PATHS_IN_ONE_CALL = 2**31 - 1
 
 
 def read_recorders(record: Any, sample: Sample) -> dict[str, Recorder]:
@@ -94,7 +91,7 @@ def _swept_array(name: str, one: Any, values: Any) -> Any:
 def count_paths(n_paths: Any, model: DrivenSDE, x0: Any) -> int | None:
     """The number of paths that `n_paths` and all `PerPath` values agree on, if any is given."""
     if n_paths is not None:
-        n_paths = whole_number("n_paths", n_paths, 1, _MOST_PATHS_IN_ONE_CALL)
+        n_paths = whole_number("n_paths", n_paths, 1, MOST_PATHS)
     marked = {name: per_path_arrays(value) for name, value in model.params.items()}
     shapes = [(name, np.shape(array)) for name, arrays in marked.items() for array in arrays]
     if isinstance(x0, PerPath):
@@ -108,15 +105,6 @@ def count_paths(n_paths: Any, model: DrivenSDE, x0: Any) -> int | None:
                 f"one value for each of the {n_paths or ''} paths."
             )
     return n_paths
-
-
-def read_devices(devices: Any) -> list[jax.Device]:
-    if devices is None:
-        return [default_device()]
-    is_list = isinstance(devices, Sequence) and all(isinstance(d, jax.Device) for d in devices)
-    if not is_list or len({device.platform for device in devices}) != 1:
-        raise ValueError(f"devices must be a list of JAX devices of one platform, not {devices!r}.")
-    return list(devices)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxsde.ensemble.clock import Clock, Times
+from jaxsde.ensemble.outcome import Ends, Failures
 from jaxsde.ensemble.recorders.paths import PathsResult
 from jaxsde.model.advice import suggestion
 from jaxsde.numerics.arrays import AnyArray, is_traced
@@ -26,18 +27,33 @@ class Run:
     """What `simulate` returns. `run[name]` is the result of the recorder of that name.
 
     Attributes:
-        final: The states at `t_end`, or where paths stopped. NaN for failed paths.
-        failed: For each path, whether it became infinite or NaN.
         results: The recorders' results by name.
+        n_paths: None for a single path without an axis.
     """
 
-    final: Array
-    failed: Array
     results: dict[str, Any]
-    _failure_step: Array
-    _stop_step: Array | None
+    _kept: Ends | None
+    _failures: Failures
     clock: Clock = dataclasses.field(metadata={"static": True})
-    has_path_axis: bool = dataclasses.field(metadata={"static": True})
+    n_paths: int | None = dataclasses.field(metadata={"static": True})
+
+    @property
+    def final(self) -> Array:
+        """The states at `t_end`, or where paths stopped. NaN for failed paths."""
+        return self._ends.final
+
+    @property
+    def failed(self) -> Array:
+        """For each path, whether it became infinite or NaN."""
+        return self._ends.failed
+
+    @property
+    def n_failed(self) -> AnyArray:
+        return self._failures.total
+
+    @property
+    def has_path_axis(self) -> bool:
+        return self.n_paths is not None
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.results:
@@ -69,24 +85,24 @@ class Run:
     @property
     def failure_time(self) -> AnyArray:
         """For each path, the first time at which it was not finite, or infinity."""
-        step = self._failure_step
+        step = self._ends.failure_step
         return self.clock.time(step if is_traced(step) else np.asarray(step, np.float64))
 
     @property
     def stop_time(self) -> AnyArray:
         """For each path, when an absorbing wall or a `FirstPassage` stopped it, or infinity."""
-        if self._stop_step is None:
+        if self._ends.stop_step is None:
             return np.full(np.shape(self.failed), np.inf)
-        return self.clock.moment(self._stop_step)
+        return self.clock.moment(self._ends.stop_step)
 
     @property
     def is_stacked(self) -> bool:
         """Whether each array has a first axis for several runs, from a sweep or `vmap`."""
-        return np.ndim(self.failed) > self.has_path_axis
+        return np.ndim(self.n_failed) > 0
 
     @property
     def can_stop(self) -> bool:
-        return self._stop_step is not None
+        return self._ends.stop_step is not None
 
     def at(self, index: int) -> "Run":
         """The run for one value of a sweep."""
@@ -97,11 +113,20 @@ class Run:
     @property
     def failure_report(self) -> str:
         """How many paths failed, and when the first did."""
-        failed = np.asarray(self.failed)
-        if not failed.any():
+        steps, counts = (np.asarray(each, np.float64) for each in self._failures)
+        if not counts.any():
             return "no path failed"
-        first = self.failure_time.min()
-        return f"{failed.sum():,} of {failed.size:,} paths failed, the first at t = {first:.10g}"
+        first, total = self.clock.time(steps.min()), counts.size * (self.n_paths or 1)
+        return f"{counts.sum():,.0f} of {total:,} paths failed, the first at t = {first:.10g}"
+
+    @property
+    def _ends(self) -> Ends:
+        if self._kept is None:
+            raise AttributeError(
+                f"The ends of these {self.n_paths or 1:,} paths were not kept: they did not fit in "
+                "memory, or keep_final was False. See run.n_failed, and the recorders' results."
+            )
+        return self._kept
 
     @property
     def _paths(self) -> PathsResult:
@@ -117,10 +142,11 @@ class Run:
 
     def __repr__(self) -> str:
         clock = self.clock
+        ends = f"final of shape {np.shape(self.final)}" if self._kept else "final not kept"
         lines = [
             f"Run: {clock.n_steps:,} steps of {clock.dt:g} from t = {clock.t0:.10g} "
-            f"to {clock.t_end:.10g}, final of shape {np.shape(self.final)}"
-            + ("" if is_traced(self.failed) else f"; {self.failure_report}")
+            f"to {clock.t_end:.10g}, {ends}"
+            + ("" if is_traced(self.n_failed) else f"; {self.failure_report}")
         ]
         if self.is_stacked:
             return f"{lines[0]}\nEach array has the values first. See run.at(i) for one of them."

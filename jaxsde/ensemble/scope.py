@@ -15,7 +15,6 @@ from jaxsde.model.advice import require_indices_in_range
 from jaxsde.model.driven import DrivenSDE
 from jaxsde.model.noise_forms import Shape, brownian_shape
 from jaxsde.model.per_path import map_per_path
-from jaxsde.numerics.precision import full_matmul_precision
 from jaxsde.numerics.tracing import Traced, trace
 
 T = TypeVar("T")
@@ -59,8 +58,7 @@ class Scope:
 
     def traced(self, subject: str, function: Callable[..., Any], *more: Any) -> Traced:
         """A function of one path's state, the time, the parameters and `more`."""
-        with full_matmul_precision():
-            traced = trace(function, self.x, self.t, self.path_params, *more)
+        traced = trace(function, self.x, self.t, self.path_params, *more)
         hint = f"Indices count from 0, and x0 gives the state the shape {self.x.shape}."
         require_indices_in_range(traced, subject, hint)
         return traced

@@ -1,5 +1,6 @@
 """The entry point of simulation."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from jaxsde.ensemble.recorders.protocol import Recorder, Sample
 from jaxsde.ensemble.report import warn_of_failures
 from jaxsde.ensemble.request import Request, count_paths, read_recorders, read_sweep
 from jaxsde.ensemble.run import Run
+from jaxsde.ensemble.spreading import Options
 from jaxsde.model.driven import DrivenSDE
 from jaxsde.model.per_path import PerPath
 from jaxsde.model.sde import SDE
@@ -41,6 +43,8 @@ def simulate(
     first_path: int = 0,
     devices: Sequence[jax.Device] | None = None,
     progress: bool | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    keep_final: bool | None = None,
 ) -> Run:
     """Simulate paths of a model. It works under `jit`, `vmap` and `grad`.
 
@@ -63,8 +67,12 @@ def simulate(
         increments: Brownian increments to use in place of generated ones, of shape
             `(steps, paths, motions)`, less the axes that the run does not have.
         first_path: The index of the first path, for a study that is split over several calls.
-        devices: JAX devices over which to spread the paths, outside transformations.
+        devices: JAX devices over which to spread the paths, on one host or on several. Outside
+            transformations, the default is all local accelerators.
         progress: Whether to show a progress bar. By default, a long run on a terminal does.
+        checkpoint: A folder in which the run is saved as it goes. The same call resumes from it.
+        keep_final: Whether to keep each path's end, where all recorders are statistics. By default
+            they are kept if they fit in memory.
 
     >>> import jaxsde as js
     >>> run = simulate(js.SDE(lambda x: -x, 1.0), x0=0.0, t_end=1.0, dt=0.01, n_paths=8, key=0)
@@ -87,7 +95,7 @@ def simulate(
         increments=increments,
         sweep=read_sweep(sweep, driven),
     )
-    run, has_failures = execute(request, devices, progress)
+    run, has_failures = execute(request, Options(devices, progress, checkpoint, keep_final))
     if has_failures:
         warn_of_failures(run)
     return run

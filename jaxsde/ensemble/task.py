@@ -103,6 +103,11 @@ class Task:
         ]
 
     @property
+    def unit(self) -> int:
+        """The paths that must stay together: an antithetic pair, or one."""
+        return 2 if self.noise.streams and self.noise.streams.antithetic else 1
+
+    @property
     def n_values(self) -> int:
         return len(jax.tree.leaves(self.swept)[0]) if self.swept else 1
 
@@ -120,7 +125,10 @@ class Task:
 
     def observed_by(self, recorders: Sequence[Recorder]) -> "Task":
         x = jax.ShapeDtypeStruct((self.n_paths, *self.state_shape), self.dtype)
-        return dataclasses.replace(self, probes=tuple(make_probe(each, x) for each in recorders))
+        return self.with_probes(tuple(make_probe(each, x) for each in recorders))
+
+    def with_probes(self, probes: tuple[Probe, ...]) -> "Task":
+        return dataclasses.replace(self, probes=probes)
 
     def for_paths(self, paths: range) -> "Task":
         if len(paths) == self.n_paths:

@@ -9,13 +9,12 @@ from jax import lax
 from jaxsde.ensemble import loop
 from jaxsde.ensemble.clock import Clock, Times
 from jaxsde.ensemble.fused import fused
+from jaxsde.ensemble.outcome import Outcome
 from jaxsde.ensemble.plan import make_plan
 from jaxsde.ensemble.segments import next_segment
 from jaxsde.ensemble.task import Task
 from jaxsde.numerics.derivatives import differentiated_as, refusing_derivatives
 from jaxsde.numerics.gpu.launch import runs_kernels
-from jaxsde.numerics.gpu.operations import GROUP
-from jaxsde.numerics.machine import default_device
 from jaxsde.numerics.tracing import derivative_rules
 
 _STOPS_HAVE_NO_DERIVATIVE = (
@@ -25,18 +24,16 @@ _STOPS_HAVE_NO_DERIVATIVE = (
 )
 
 
-def run_transformed(task: Task, clock: Clock) -> loop.Outcome:
+def run_transformed(task: Task, clock: Clock, device: jax.Device) -> Outcome:
     if task.stoppers:
         task = refusing_derivatives(task, _STOPS_HAVE_NO_DERIVATIVE)
-    # Under `vmap`, few paths would leave most threads of a kernel idle.
-    fuses = task.n_paths >= GROUP // 2 and runs_kernels(default_device())
-    return _run(task, clock, fuses, derivative_rules(task))
+    return _run(task, clock, runs_kernels(device), derivative_rules(task))
 
 
 # The jit spares a bare `grad` or `vmap` from compiling the loop at each call.
 @partial(jax.jit, static_argnames=("clock", "fuses", "rules"))
-def _run(task: Task, clock: Clock, fuses: bool, rules: Hashable) -> loop.Outcome:
-    def run(task: Task, *, grouped: bool = False) -> loop.Outcome:
+def _run(task: Task, clock: Clock, fuses: bool, rules: Hashable) -> Outcome:
+    def run(task: Task, *, grouped: bool = False) -> Outcome:
         # The platform is known only when the caller's program is compiled.
         return lax.platform_dependent(
             task,
@@ -51,18 +48,13 @@ def _run(task: Task, clock: Clock, fuses: bool, rules: Hashable) -> loop.Outcome
 
 def _run_on(
     clock: Clock, task: Task, *, on_cpu: bool, grouped: bool, fuses: bool = False
-) -> loop.Outcome:
+) -> Outcome:
     times = [Times(clock, probe.every) for probe in task.probes]
     plan = make_plan(task, clock, on_cpu=on_cpu, streaming=False)
-    plan = fused(plan, task) if fuses else plan
+    plan = fused(plan, task, is_mapped=True) if fuses else plan
     carry, step = loop.begin(task, plan), 0
     while step < clock.n_steps:
         filled = [each.count_until(step) for each in times]
         segment, trips, step = next_segment(plan, clock, times, step, filled)
         carry = loop.advance(task, plan, carry, segment, trips, grouped=grouped)
-    outcome = loop.finish(task, carry)
-    records = tuple(
-        ended if probe.every is None else ended._replace(rows=running.rows)
-        for probe, ended, running in zip(task.probes, outcome.records, carry.records, strict=True)
-    )
-    return outcome._replace(records=records)
+    return loop.with_rows(task, carry, loop.finish(task, carry))

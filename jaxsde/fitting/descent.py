@@ -14,7 +14,7 @@ from jaxsde.fitting.parameters import Parameters
 from jaxsde.fitting.record import Record, chunk_length
 from jaxsde.fitting.total import total
 from jaxsde.numerics.compiling import outermost_jit
-from jaxsde.numerics.machine import default_device
+from jaxsde.numerics.devices import is_cpu
 
 _MOST_STEPS_AT_ONCE = 64  # Few enough for Ctrl-C.
 _MOST_DRAWN_AT_ONCE = 2**18
@@ -40,12 +40,12 @@ def descend(
     import optax
 
     optimizer, size = optax.with_extra_args_support(descent.optimizer), descent.batch_size
-    chunk = chunk_length(record.series.components)
+    chunk = chunk_length(record.series.components, device=record.devices[0])
 
     def step(state: _State, likelihood: Likelihood, batch: Increments) -> tuple[_State, Array]:
         def loss(params: Any) -> Array:
             theta = parameters.flat(params)
-            return -total(likelihood, theta, batch, chunk) / batch.is_valid.sum()
+            return -total(likelihood, theta, batch, chunk, record.devices) / batch.is_valid.sum()
 
         params = parameters.shaped(state.theta)
         value, gradient = jax.value_and_grad(loss)(params)
@@ -66,7 +66,7 @@ def descend(
         return lax.fori_loop(0, count, body, (state, jnp.zeros(_MOST_STEPS_AT_ONCE)))
 
     kernel, start = (
-        outermost_jit(steps, on_cpu=default_device().platform == "cpu"),
+        outermost_jit(steps, on_cpu=is_cpu(record.devices)),
         parameters.start,
     )
     state = _State(start, start, optimizer.init(parameters.shaped(jnp.asarray(start))))

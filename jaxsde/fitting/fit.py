@@ -16,13 +16,14 @@ from jaxsde.fitting.objective import OnRecord
 from jaxsde.fitting.options import Method
 from jaxsde.fitting.parameters import Parameters
 from jaxsde.fitting.problem import all_increments, read_problem, state_of
-from jaxsde.fitting.record import Record, chunk_length
+from jaxsde.fitting.record import Record
 from jaxsde.fitting.result import Fit, Origin
 from jaxsde.fitting.transformed import fit_transformed
 from jaxsde.fitting.verdict import FitWarning, listed
 from jaxsde.model.sde import SDE
 from jaxsde.moments.estimator import kramers_moyal
 from jaxsde.numerics.arrays import is_traced
+from jaxsde.numerics.devices import traced_devices
 from jaxsde.numerics.precision import in_float64, standard_promotion
 from jaxsde.series.sampling import TimeReader
 
@@ -44,6 +45,7 @@ def fit(
     polish: bool | None = None,
     max_gap: Any = None,
     time_unit: Any = "s",
+    devices: Any = None,
 ) -> Fit:
     """Fit a model's parameters by maximum likelihood, from the values that it holds.
 
@@ -65,6 +67,7 @@ def fit(
             to 16 parameters.
         max_gap: A longer interval in `t` is a gap. The default is 20 times their median.
         time_unit: What counts as 1 if times are dates or durations, such as "h" or "D".
+        devices: JAX devices over which to spread the likelihood, on one host or on several.
 
     >>> from jaxsde.model.catalog import Wiener
     >>> result = fit(Wiener(), [0, 1, 4, 5, 8], dt=1.0, likelihood="euler")
@@ -84,12 +87,17 @@ def fit(
             target = euler if kind is Euler else kind.of(*family)
         if series.is_traced or is_traced((target, parameters.start)):
             increments = all_increments(model, series)
-            outcome = fit_transformed(target, euler, increments, parameters, method, errors)
+            outcome = fit_transformed(
+                target, euler, increments, parameters, method, errors, traced_devices(devices)
+            )
         else:
-            record = Record(series, model.uses_time, chunk_length(series.components, size))
+            record = Record.of(series, model.uses_time, size, devices)
+            problem = target, parameters.start, method.limits, errors
+            record.hosts.together("model or data", lambda: (problem, series.excerpt()))
             objective = OnRecord(target, record)
             work = partial(fit_concrete, objective, euler, parameters, method, errors)
-            outcome = in_float64(work)
+            # The result's methods may be called in only one process.
+            outcome, objective = in_float64(work, record.devices[0]), objective.alone
     if objective and outcome.errors.is_wild:
         glitch = in_float64(partial(outlier, objective, outcome.theta))
     binned = partial(kramers_moyal, data, dt, t=t, max_gap=max_gap, time_unit=time_unit)

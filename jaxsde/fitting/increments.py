@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 
 from jaxsde.numerics.arrays import aligned_empty, namespace
+from jaxsde.numerics.devices import SHARED, split_along
 from jaxsde.series.block import Piece
 from jaxsde.series.sampling import Sampling
 
@@ -39,6 +40,18 @@ class Increments(NamedTuple):
     @property
     def size(self) -> int:
         return self.is_valid.shape[-1]
+
+    @property
+    def specs(self) -> Self:
+        """How devices share them."""
+        return jax.tree.map(lambda each: split_along(each.ndim - 1) if each.ndim else SHARED, self)
+
+    def own_chunks(self, place: Any, n_chunks: Any, chunk: int) -> Any:
+        """For the part on the device at `place`: how many of the first `n_chunks` lie in it."""
+        room = self.size // chunk
+        if isinstance(place, int):
+            return n_chunks
+        return jnp.clip(n_chunks - place * room, 0, room)
 
     def map(self, function: Any) -> Self:
         """Apply a function to each array that has an entry for each increment."""

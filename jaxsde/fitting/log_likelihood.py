@@ -1,5 +1,6 @@
 """The public log-likelihood."""
 
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from jaxsde.fitting.record import Record, chunk_length
 from jaxsde.fitting.total import record_total, total
 from jaxsde.model.sde import SDE
 from jaxsde.numerics.arrays import is_traced
+from jaxsde.numerics.devices import traced_devices
 from jaxsde.numerics.precision import in_float64, refuse_float32, standard_promotion, traced_dtype
 from jaxsde.series.sampling import TimeReader
 from jaxsde.series.series import Series
@@ -31,11 +33,13 @@ def log_likelihood(
     likelihood: str = "closure",
     max_gap: Any = None,
     time_unit: Any = "s",
+    devices: Any = None,
 ) -> Any:
     """The log density of the data under a model, given the first sample after each gap.
 
-    It is what `fit` maximizes, and takes the same data. It works under `jit`, `vmap` and `grad`,
-    with respect to the model and the data, and is `-inf` where the model cannot give the data.
+    It is what `fit` maximizes, and takes the same data and `devices`. It works under `jit`, `vmap`
+    and `grad`, with respect to the model and the data, and is `-inf` where the model cannot give
+    the data.
 
     >>> wiener = SDE(0.0, lambda x, sigma: sigma, {"sigma": 1.0})
     >>> round(log_likelihood(wiener, [0.0, 2.0], dt=1.0), 4)
@@ -55,13 +59,14 @@ def log_likelihood(
         dtype = traced_dtype()
         traced = traced_in(dtype)
         if not (series.is_traced or is_traced(traced)):
-            value: Any = in_float64(lambda: _of_record(traced_in(np.dtype(float)), model, series))
+            value: Any = _of_record(traced_in, model, series, devices)
             return value if np.isfinite(value) else -np.inf
         increments = all_increments(model, series)
         if dtype == np.float32:
             _check_float32(increments, series)
         increments = jax.tree.map(partial(_in_dtype, dtype), increments)
-        value = total(traced, jnp.zeros(0, dtype), increments, chunk_length(series.components))
+        chunk = chunk_length(series.components)
+        value = total(traced, jnp.zeros(0, dtype), increments, chunk, traced_devices(devices))
         return jnp.where(jnp.isfinite(value), value, -jnp.inf)
 
 
@@ -78,7 +83,14 @@ def _check_float32(increments: Increments, series: Series) -> None:
             refuse_float32("cannot resolve data that vary so little, so far from zero")
 
 
-def _of_record(likelihood: Likelihood, model: SDE, series: Series) -> float:
-    return record_total(
-        likelihood, np.zeros(0), Record(series, model.uses_time, chunk_length(series.components))
-    )
+def _of_record(
+    traced_in: Callable[[Any], Likelihood], model: SDE, series: Series, devices: Any
+) -> float:
+    record = Record.of(series, model.uses_time, 1, devices)
+
+    def work() -> float:
+        likelihood = traced_in(np.dtype(float))
+        record.hosts.together("model or data", lambda: (likelihood, series.excerpt()))
+        return record_total(likelihood, np.zeros(0), record)
+
+    return in_float64(work, record.devices[0])

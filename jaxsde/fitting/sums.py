@@ -12,6 +12,7 @@ from jaxsde.fitting.batching import entries, scalar
 from jaxsde.fitting.gaussian import Terms, information_root, terms
 from jaxsde.fitting.increments import Increments
 from jaxsde.fitting.likelihoods import Likelihood
+from jaxsde.numerics.devices import AXIS, SHARED, Devices, on_devices
 
 MOST_DIRECTIONS = 128  # A pass takes time in proportion to them, or to their square.
 FEW_DIRECTIONS = 16  # For a model with more parameters than that.
@@ -44,10 +45,30 @@ class Question(NamedTuple):
 
 
 def sum_chunks(
+    likelihood: Likelihood,
+    question: Question,
+    increments: Increments,
+    n_chunks: Any,
+    chunk: int,
+    devices: Devices = (),
+) -> tuple[Sums, Array]:
+    """Also returns the standardized residuals. Each device takes equally many whole chunks."""
+    if len(devices) <= 1:
+        return _sum_own(likelihood, question, increments, n_chunks, chunk)
+
+    def on_one(likelihood: Likelihood, question: Question, own: Increments, n: Any) -> Any:
+        n_own = own.own_chunks(lax.axis_index(AXIS), n, chunk)
+        sums, residuals = _sum_own(likelihood, question, own, n_own, chunk)
+        return lax.psum(sums, AXIS), residuals
+
+    specs = increments.specs
+    sharded = on_devices(devices, on_one, (SHARED, SHARED, specs, SHARED), (SHARED, specs.x))
+    return sharded(likelihood, question, increments, jnp.asarray(n_chunks))
+
+
+def _sum_own(
     likelihood: Likelihood, question: Question, increments: Increments, n_chunks: Any, chunk: int
 ) -> tuple[Sums, Array]:
-    """Also returns the standardized residuals."""
-
     def add(index: Array, carry: tuple[Sums, Array]) -> tuple[Sums, Array]:
         total, residuals = carry
         sums, residual = _sum_chunk(likelihood, question, increments.chunk(index, chunk))

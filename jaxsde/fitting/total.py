@@ -17,8 +17,8 @@ from jaxsde.fitting.likelihoods import Likelihood
 from jaxsde.fitting.problem import require_increments
 from jaxsde.fitting.record import Batch, Record
 from jaxsde.numerics.compiling import outermost_jit
+from jaxsde.numerics.devices import SHARED, Devices, is_cpu, summed_over
 from jaxsde.numerics.leaves import chosen_leaves
-from jaxsde.numerics.machine import default_device
 from jaxsde.numerics.precision import standard_promotion
 from jaxsde.numerics.tracing import derivative_rules
 
@@ -29,10 +29,12 @@ class _Inputs(NamedTuple):
     increments: Increments
 
 
-def total(likelihood: Likelihood, theta: Array, increments: Increments, most_chunk: int) -> Array:
-    n_chunks = -(-increments.size // most_chunk)
-    inputs = _Inputs(likelihood, theta, increments)
-    return _compiled(inputs, -(-increments.size // n_chunks), derivative_rules(likelihood))
+def total(
+    likelihood: Likelihood, theta: Array, increments: Increments, most_chunk: int, devices: Devices
+) -> Array:
+    share = -(-increments.size // max(len(devices), 1))
+    n_chunks, inputs = -(-share // most_chunk), _Inputs(likelihood, theta, increments)
+    return _compiled(inputs, -(-share // n_chunks), devices, derivative_rules(likelihood))
 
 
 def chunk_total(likelihood: Likelihood, theta: Array, increments: Increments) -> Array:
@@ -41,9 +43,12 @@ def chunk_total(likelihood: Likelihood, theta: Array, increments: Increments) ->
     return jnp.where(increments.is_valid, scalar(at.log_density), 0).sum()
 
 
-@partial(jax.jit, static_argnums=(1, 2))
-def _compiled(inputs: _Inputs, chunk: int, rules: Hashable) -> Array:
-    return _in_any_mode(chunk, inputs._replace(increments=inputs.increments.mended(chunk)))
+@partial(jax.jit, static_argnums=(1, 2, 3))
+def _compiled(inputs: _Inputs, chunk: int, devices: Devices, rules: Hashable) -> Array:
+    increments = inputs.increments.mended(chunk * max(len(devices), 1))
+    specs: Any = SHARED, SHARED, increments.specs
+    summed = summed_over(devices, lambda _, own: _in_any_mode(chunk, own), _Inputs(*specs))
+    return summed(inputs._replace(increments=increments))
 
 
 @standard_promotion()
@@ -77,27 +82,26 @@ def _derivative(chunk: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 def record_total(likelihood: Likelihood, theta: np.ndarray, record: Record) -> float:
-    kernel = _kernel(default_device().platform == "cpu")
+    kernel = partial(_kernel(record.devices, record.chunk), likelihood, theta)
 
-    def of_batch(batch: Batch) -> tuple[float, int]:
-        n_chunks = -(-batch.size // record.chunk)
-        return float(
-            kernel(likelihood, theta, batch.increments, n_chunks, record.chunk)
-        ), batch.size
+    def of_batch(batch: Batch) -> np.ndarray:
+        return np.array([kernel(batch.increments, record.n_chunks(batch)), batch.size], float)
 
-    values, counts = zip(*record.map(of_batch), strict=True)
-    require_increments(sum(counts))
-    return sum(values)
+    value, count = record.total(of_batch).tolist()
+    require_increments(count)
+    return value
 
 
 @cache
-def _kernel(on_cpu: bool) -> Any:
-    def sum_piece(
-        likelihood: Likelihood, theta: Any, increments: Increments, n_chunks: Any, chunk: int
-    ) -> Any:
+def _kernel(devices: Devices, chunk: int) -> Any:
+    def sum_share(place: Any, likelihood: Likelihood, theta: Any, own: Increments, n: Any) -> Any:
         def add(index: Any, value: Any) -> Any:
-            return value + chunk_total(likelihood, theta, increments.chunk(index, chunk))
+            return value + chunk_total(likelihood, theta, own.chunk(index, chunk))
 
-        return lax.fori_loop(0, n_chunks, add, jnp.zeros(()))
+        return lax.fori_loop(0, own.own_chunks(place, n, chunk), add, jnp.zeros(()))
 
-    return outermost_jit(sum_piece, on_cpu=on_cpu, static_argnums=4)
+    def sum_piece(likelihood: Likelihood, theta: Any, increments: Increments, n: Any) -> Any:
+        summed = summed_over(devices, sum_share, SHARED, SHARED, increments.specs, SHARED)
+        return summed(likelihood, theta, increments, n)
+
+    return outermost_jit(sum_piece, on_cpu=is_cpu(devices))

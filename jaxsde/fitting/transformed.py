@@ -18,6 +18,7 @@ from jaxsde.fitting.search import CLOSE_ENOUGH, search
 from jaxsde.fitting.starts import continued
 from jaxsde.fitting.sums import MOST_DIRECTIONS
 from jaxsde.fitting.verdict import Verdict
+from jaxsde.numerics.devices import Devices
 from jaxsde.numerics.precision import refuse_float32, traced_dtype
 
 _MOST_CHUNK = 256  # Under `vmap`, each array has a further axis.
@@ -30,6 +31,7 @@ def fit_transformed(
     parameters: Parameters,
     method: Method,
     errors: str,
+    devices: Devices,
 ) -> Outcome:
     if traced_dtype() != np.float64:
         refuse_float32("cannot place a maximum to a fraction of its standard error")
@@ -44,9 +46,9 @@ def fit_transformed(
         (likelihood, euler, increments, parameters.start)
     )
     chunk = min(chunk_length(len(increments.x), len(start)), _MOST_CHUNK)
-    increments = increments.mended(chunk)
-    objective = OnArrays(likelihood, increments, chunk)
-    summit = search(OnArrays(euler, increments, chunk), start, limits)
+    increments = increments.mended(chunk * max(len(devices), 1))
+    objective = OnArrays(likelihood, increments, chunk, devices)
+    summit = search(OnArrays(euler, increments, chunk, devices), start, limits)
     summit = summit if is_euler else continued(objective, summit, start, limits)
     point, count = summit.point, objective.count
     spread = Errors.at(objective, point, parameters.bounds, errors)

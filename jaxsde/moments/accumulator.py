@@ -13,6 +13,7 @@ from jaxsde.moments.options import Options
 from jaxsde.moments.passes import Totals, sum_series
 from jaxsde.moments.result import KramersMoyalResult
 from jaxsde.numerics.arguments import whole_number
+from jaxsde.numerics.devices import read_devices
 from jaxsde.series.read import is_one_stretch, read_series
 from jaxsde.series.sampling import Sampling, TimeReader
 from jaxsde.series.series import Series
@@ -47,12 +48,14 @@ class KramersMoyal:
         max_gap: Any = None,
         time_unit: Any = "s",
         every: int = 1,
+        devices: Any = None,
     ) -> None:
         binning = Binning(bins, range, bandwidth, period)
         self.options = Options(binning, lags, degree, order, windows)
         self.every = whole_number("every", every, 1)
         self._times = TimeReader(time_unit, max_gap)
         self.dt = None if dt is None else self._times.duration("dt", dt)
+        self._devices = devices if devices is None else read_devices(devices)
         self._state: _State | None = None
 
     def add(self, chunk: Any, *, t: Any = None) -> Self:
@@ -83,7 +86,7 @@ class KramersMoyal:
         tail = series.tail(len(series) - count)
         totals = state.totals if state else sum_series(layout, series, 0)
         if count:
-            totals = totals.plus(sum_series(layout, series, count, first))
+            totals = totals.plus(sum_series(layout, series, count, first, self._devices))
         self._state = _State(layout, totals, first + count, tail, continues)
         return self
 

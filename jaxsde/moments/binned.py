@@ -10,7 +10,7 @@ import numpy as np
 from jaxsde.moments.layout import Form, Layout
 from jaxsde.moments.sums import Sums, column_slices
 from jaxsde.moments.terms import Terms, completed
-from jaxsde.numerics.arrays import AnyArray, clipped_sqrt, namespace
+from jaxsde.numerics.arrays import AnyArray, clipped_sqrt, matmul, namespace
 from jaxsde.numerics.cholesky import clipped_cholesky
 from jaxsde.numerics.pytrees import pytree
 
@@ -145,7 +145,7 @@ class Binned:
             weights, shifts = axis.kernel()
 
             def mixed(matrix: np.ndarray, sums: Any, place: int = i - d - 1) -> Any:
-                return xp.moveaxis(xp.moveaxis(sums, place, -1) @ matrix.T, -1, place)
+                return xp.moveaxis(matmul(xp.moveaxis(sums, place, -1), matrix.T), -1, place)
 
             with jax.default_matmul_precision("highest"):
                 wrapped = mixed(weights * shifts, terms.weight) * np.eye(d)[i]

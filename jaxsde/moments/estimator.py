@@ -27,6 +27,7 @@ def kramers_moyal(
     windows: Any = None,
     max_gap: Any = None,
     time_unit: Any = "s",
+    devices: Any = None,
 ) -> KramersMoyalResult:
     """Estimate drift and noise as functions of the state, with standard errors.
 
@@ -46,6 +47,7 @@ def kramers_moyal(
         windows: A count or edges of windows of time, for an estimate in each.
         max_gap: A longer interval in `t` is a gap. The default is 20 times their median.
         time_unit: What counts as 1 if times are dates or durations, such as "h" or "D".
+        devices: JAX devices over which to spread the sums, on one host or on several.
 
     >>> km = kramers_moyal([0, 2, 4, 6, 8], dt=0.5, bins=[0, 4, 8])
     >>> km.x, km.count, km.drift
@@ -58,5 +60,8 @@ def kramers_moyal(
     span = None if windows is None or series.longest < 2 else series.time_span
     pilot = None if is_traced else Pilot(series)
     layout = options.layout(series.state_shape, series.sampling, series.longest, span, pilot)
-    totals = sum_traced(layout, series) if is_traced else sum_series(layout, series, len(series))
+    if is_traced:
+        totals = sum_traced(layout, series, devices)
+    else:
+        totals = sum_series(layout, series, len(series), devices=devices)
     return KramersMoyalResult.checked(layout, totals, series.sampling.n_breaks, series.resolution)

@@ -15,6 +15,7 @@ from jaxsde.moments.parts import Samples, sample_parts
 from jaxsde.moments.sums import Sums, scattered, table_shapes
 from jaxsde.numerics import scatter
 from jaxsde.numerics.compiling import unfused
+from jaxsde.numerics.devices import SHARED, Devices, summed_over
 
 CPU_CHUNK = 2**11  # The columns of this many samples stay in the cache.
 ACCELERATOR_CHUNK = 2**22
@@ -31,24 +32,33 @@ _ChunkAt = Callable[[Array, int], _Chunk]  # From the first item, and how many.
 
 
 def sum_sequence(
-    form: Form, axes: Sequence[Axis], samples: Samples, first: Any, count: Any, chunk: int
+    form: Form, axes: Sequence[Axis], samples: Samples, first: Any, count: Any, on_cpu: bool
 ) -> Sums:
     """Sum the first `count` samples. The arrays must hold whole chunks and then the halo."""
     chunk_at = partial(_of_sequence, form, samples, first, count)
-    return _sum_chunks(form, axes, samples.x.dtype, chunk_at, 0, -(-count // chunk), chunk)
+    chunk = CPU_CHUNK if on_cpu else samples.x.shape[1] - form.halo
+    n_chunks = -(-count // chunk) if on_cpu else 1
+    return _sum_chunks(form, axes, samples.x.dtype, chunk_at, 0, n_chunks, chunk, chunk, on_cpu)
 
 
-def sum_traced_sequence(form: Form, axes: Sequence[Axis], samples: Samples) -> Sums:
+def sum_traced_sequence(
+    form: Form, axes: Sequence[Axis], samples: Samples, devices: Devices
+) -> Sums:
     """Sum all samples, inside a caller's program."""
     count = samples.x.shape[1]
+    share = -(-count // max(len(devices), 1))
 
-    def padded(array: Array) -> Array:
-        widths = [(0, 0)] * (array.ndim - 1) + [(0, count + form.halo)]
-        return jnp.pad(array, widths, constant_values=np.nan if array.ndim == 2 else 1)
+    def sum_share(place: Any, axes: Sequence[Axis], samples: Samples) -> Sums:
+        def own(array: Array) -> Array:
+            widths = [(0, 0)] * (array.ndim - 1) + [(0, len(devices) + share + form.halo)]
+            padded = jnp.pad(array, widths, constant_values=np.nan if array.ndim == 2 else 1)
+            return lax.dynamic_slice_in_dim(padded, place * share, 2 * share + form.halo, -1)
 
-    zeros = Sums.zeros(form, axes, samples.x.dtype)
-    chunk_at = partial(_of_sequence, form, jax.tree.map(padded, samples), 0, count)
-    return _add_pieces(zeros, form, axes, chunk_at, count, 1)
+        first = jnp.asarray(place * share, jnp.int32)
+        chunk_at = partial(_of_sequence, form, jax.tree.map(own, samples), first, share)
+        return _add_pieces(Sums.zeros(form, axes, samples.x.dtype), form, axes, chunk_at, share, 1)
+
+    return summed_over(devices, sum_share, SHARED, SHARED)(axes, samples)
 
 
 def add_paths(
@@ -89,17 +99,20 @@ def _add_pieces(
     most = _FLOAT32_PIECE if dtype == np.float32 else ACCELERATOR_CHUNK
     n_pieces = min(-(-n_items * item_size // most), n_items)
 
-    def add_all(chunk_samples: int, total: Sums) -> Sums:
+    def add_all(on_cpu: bool, total: Sums) -> Sums:
+        chunk_samples = CPU_CHUNK if on_cpu else most
         n_chunks = -(-n_items // (n_pieces * max(chunk_samples // item_size, 1)))
         size = -(-n_items // (n_pieces * n_chunks))
 
         def add_piece(i: Array, total: Sums) -> Sums:
-            return total + _sum_chunks(form, axes, dtype, chunk_at, i * n_chunks, n_chunks, size)
+            return total + _sum_chunks(
+                form, axes, dtype, chunk_at, i * n_chunks, n_chunks, size, size * item_size, on_cpu
+            )
 
         return lax.fori_loop(0, n_pieces, add_piece, total)
 
     return lax.platform_dependent(
-        total, cpu=partial(add_all, CPU_CHUNK), default=partial(add_all, most)
+        total, cpu=partial(add_all, True), default=partial(add_all, False)
     )
 
 
@@ -111,18 +124,25 @@ def _sum_chunks(
     first: Any,
     count: Any,
     size: int,
+    at_once: int,
+    on_cpu: bool,
 ) -> Sums:
     (slots, width), (n_groups, _, grouped_width) = table_shapes(form, axes)
+    copies = [1 if on_cpu else scatter.copies_for(n, at_once) for n in (slots, n_groups * slots)]
 
     def add_chunk(i: Array, tables: list[list[Array]]) -> list[list[Array]]:
         start = jnp.asarray((first + i) * size, jnp.int32)
         samples, is_counted, number = chunk_at(start, size)
         parts = unfused(start >= 0, partial(sample_parts, form, axes), samples, is_counted)
         targets = scattered(form, slots, *jax.tree.map(jnp.ravel, (parts, number)))
-        return [scatter.add_columns(own, *each) for own, each in zip(tables, targets, strict=True)]
+        pairs = zip(tables, targets, copies, strict=True)
+        return [scatter.add_columns(own, *each, copies=n) for own, each, n in pairs]
 
-    table = scatter.empty_tables(slots, width, dtype)
-    groups = scatter.empty_tables(n_groups * slots, grouped_width, dtype) if n_groups else []
+    table = scatter.empty_tables(copies[0] * slots, width, dtype)
+    groups = scatter.empty_tables(copies[1] * n_groups * slots, grouped_width, dtype)
+    groups = groups if n_groups else []
     table, groups = lax.fori_loop(0, count, add_chunk, [table, groups])
-    grouped = scatter.joined(groups, grouped_width) if n_groups else jnp.zeros(0, dtype)
-    return Sums(scatter.joined(table, width), grouped.reshape(n_groups, slots, grouped_width))
+    grouped = scatter.joined(groups, grouped_width, copies[1]) if n_groups else jnp.zeros(0, dtype)
+    return Sums(
+        scatter.joined(table, width, copies[0]), grouped.reshape(n_groups, slots, grouped_width)
+    )

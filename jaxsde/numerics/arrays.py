@@ -89,6 +89,15 @@ def bytes_of(tree: Any) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
+def is_key(array: Any) -> bool:
+    return hasattr(array, "dtype") and jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def in_numpy(array: Any) -> np.ndarray:
+    """A JAX key becomes its words."""
+    return np.asarray(jax.random.key_data(array) if is_key(array) else array)
+
+
 def widened(tree: Any) -> Any:
     """A pytree as NumPy arrays of 64-bit floats and integers, in which sums can grow safely."""
 

@@ -1,5 +1,6 @@
 """What this process may use of the machine."""
 
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,6 +30,20 @@ def available_memory(device: jax.Device | None) -> int:
 
     used = psutil.Process().memory_info().rss
     return min([psutil.virtual_memory().available, *(limit - used for limit in _cgroup_limits())])
+
+
+def host_instead(device: jax.Device) -> jax.Device:
+    """For small work: the host's CPU, unless the user has named a default or ruled it out."""
+    platforms = jax.config.jax_platforms or "cpu"  # type: ignore[attr-defined, unused-ignore]
+    is_free = jax.default_device.value is None and "cpu" in platforms.split(",")
+    return jax.local_devices(backend="cpu")[0] if is_free else device
+
+
+def times_over(needed: float, device: jax.Device | None = None) -> int:
+    """In how many parts so many bytes would fit."""
+    if needed <= _NEGLIGIBLE_BYTES:
+        return 1
+    return math.ceil(needed / max(available_memory(device), 1))
 
 
 def require_memory(

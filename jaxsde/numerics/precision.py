@@ -34,9 +34,9 @@ def map_in_float64(
             yield from pool.map(run, items)
 
 
-def in_float64(work: Callable[[], Result]) -> Result:
-    """`map_in_float64` for a single call on the default device."""
-    (result,) = map_in_float64(lambda _: work(), [None], 1, default_device())
+def in_float64(work: Callable[[], Result], device: jax.Device | None = None) -> Result:
+    """`map_in_float64` for a single call."""
+    (result,) = map_in_float64(lambda _: work(), [None], 1, device or default_device())
     return result
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from jax.extend import core
 
 from jaxsde.numerics.arrays import is_floating, is_traced
+from jaxsde.numerics.precision import full_matmul_precision
 from jaxsde.numerics.pytrees import pytree
 
 _known_pure: set[int] = set()  # The hashes of programs.
@@ -76,7 +77,8 @@ def trace(function: Callable[..., Any], *args: Any) -> Traced:
 
 def _trace_once(function: Callable[..., Any], args: tuple[Any, ...]) -> Traced:
     # The fresh lambda defeats make_jaxpr's own cache, which goes by identity too.
-    closed, output = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*args)
+    with full_matmul_precision():
+        closed, output = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*args)
     jaxpr, literals = _hoist_literals(closed.jaxpr)
     return Traced([*closed.consts, *literals], Program(jaxpr, output))
 

@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +15,7 @@ from jaxsde.series.block import Block, Piece, infinite_value
 from jaxsde.series.sampling import Sampling
 
 _GOLDEN = (5**0.5 - 1) / 2
+_EXCERPT = 2**12
 _POSITIONS_AT_ONCE = 256  # Of a mapped file. Each can bring in megabytes.
 
 
@@ -95,6 +97,10 @@ class Series:
             x = self.piece(0, len(self) + length - 1).x
             return np.array([x[:, i : i + len(self)] for i in range(length)]).swapaxes(0, 1)
         return self.runs_at(spread_positions(len(self), count), length).x
+
+    def excerpt(self) -> Any:
+        """Enough to tell two records apart, short of reading them."""
+        return len(self), self.sampling.dt, self.windows(_EXCERPT, 2)
 
     def runs_at(self, starts: np.ndarray, length: int, *, timed: bool = False) -> Piece:
         """Samples `(components, length, runs)` from sorted starts, and times `(length, runs)`."""

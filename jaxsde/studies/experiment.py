@@ -91,7 +91,7 @@ class Experiment:
             first_path=paths.start,
             substeps=substeps,
         )
-        run, has_failures = execute(request, None, False)
+        run, has_failures = execute(request)
         if has_failures:
             raise FailedPathsError(f"With dt = {sample.clock.dt:g}, {run.failure_report}.")
         return run

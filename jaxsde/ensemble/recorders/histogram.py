@@ -20,6 +20,7 @@ from jaxsde.ensemble.recorders.protocol import (
     require_single,
 )
 from jaxsde.ensemble.recorders.summary import summary
+from jaxsde.numerics import scatter
 from jaxsde.numerics.arrays import AnyArray, namespace
 from jaxsde.numerics.binning import is_even, rank, read_edges, rounded_up
 from jaxsde.numerics.pytrees import pytree
@@ -121,7 +122,7 @@ class Histogram(Statistic):
         def count(values: Array) -> Array:
             slot = rank(values, thresholds, even=is_even(thresholds))
             slot = jnp.where(jnp.isnan(values), n_slots - 1, slot)
-            return jnp.zeros(n_slots, jnp.int32).at[slot].add(1, mode="promise_in_bounds")
+            return scatter.count(slot, n_slots)
 
         return None, (count if x.ndim == 1 else jax.vmap(count, in_axes=1))(x)
 

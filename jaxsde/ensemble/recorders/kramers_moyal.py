@@ -40,7 +40,7 @@ class KramersMoyalRecorder(Statistic):
 
     def __init__(self, accumulator: KramersMoyal, sample: Sample) -> None:
         self._times = times = Times(sample.clock, accumulator.every)
-        self._options, self._n_paths = accumulator.options, sample.n_paths or 1
+        self.options, self._n_paths = accumulator.options, sample.n_paths or 1
         if sample.antithetic:
             raise ValueError(
                 "The errors of KramersMoyal need independent paths, not antithetic ones."
@@ -72,7 +72,7 @@ class KramersMoyalRecorder(Statistic):
     def _layout(self, state_shape: tuple[int, ...]) -> Layout:
         times = self._times
         span = times.t0, times.t0 + (times.n_regular - 1) * times.interval
-        return self._options.layout(state_shape, Sampling(times.interval), times.n_regular, span)
+        return self.options.layout(state_shape, Sampling(times.interval), times.n_regular, span)
 
 
 @pytree

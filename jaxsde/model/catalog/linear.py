@@ -119,7 +119,7 @@ class VectorOU(SDE):
     @exact
     def mean(self, x0: np.ndarray, t: np.ndarray) -> np.ndarray:
         (mu,) = parameters(self, "mu")
-        return mu + self._decay(t) @ (x0 - mu)
+        return mu + matmul(self._decay(t), x0 - mu)
 
     @exact
     def covariance(self, t: np.ndarray) -> np.ndarray:
@@ -147,7 +147,9 @@ class VectorOU(SDE):
         require_stationary(
             np.linalg.eigvals(A).real > 0, "A's eigenvalues have positive real parts"
         )
-        forward = self._decay(abs(lag)) @ solve_continuous_lyapunov(A, self._noise_covariance)
+        forward = matmul(
+            self._decay(abs(lag)), solve_continuous_lyapunov(A, self._noise_covariance)
+        )
         return np.where(lag[..., None, None] < 0, forward.mT, forward)
 
     def _decay(self, t: np.ndarray) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Files with a version, written whole or not at all."""

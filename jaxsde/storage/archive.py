@@ -1,0 +1,62 @@
+"""Nested dicts and lists of arrays and JSON values, as one `.npz` file that holds no pickle."""
+
+import json
+import os
+import uuid
+import zipfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_ARRAY = "__array__"
+
+
+class Format(NamedTuple):
+    name: str
+    version: int
+
+
+def write_archive(path: Path, format: Format, content: Any) -> None:
+    """After a kill or a power cut, `path` holds either what it did before or all of `content`."""
+    arrays: dict[str, Any] = {}
+
+    def set_aside(array: Any) -> dict[str, str]:
+        arrays[name := str(len(arrays))] = np.asarray(array)
+        return {_ARRAY: name}
+
+    header = json.dumps({**format._asdict(), "content": content}, default=set_aside)
+    draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}.draft")
+    try:
+        with draft.open("wb") as file:
+            np.savez(file, header=np.frombuffer(header.encode(), np.uint8), **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read_archive(path: Path, format: Format) -> Any:
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            header = json.loads(
+                arrays["header"].tobytes(),
+                object_hook=lambda node: arrays[node[_ARRAY]] if _ARRAY in node else node,
+            )
+        found, content = Format(header["name"], header["version"]), header["content"]
+    except (
+        FileNotFoundError,
+        EOFError,
+        KeyError,
+        TypeError,
+        ValueError,
+        zipfile.BadZipFile,
+    ) as error:
+        raise ValueError(f"{path} is missing, damaged, or no {format.name}.") from error
+    if found != format:
+        raise ValueError(
+            f"{path} is a {found.name} of format {found.version}, and this jaxsde reads a "
+            f"{format.name} of format {format.version}."
+        )
+    return content
