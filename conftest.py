@@ -7,6 +7,7 @@ from hypothesis import settings
 
 matplotlib.use("Agg")
 jax.config.update("jax_enable_x64", False)
+jax.config.update("jax_num_cpu_devices", 4)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -1,4 +1,4 @@
-"""Behavior that needs a process of its own: terminals, signals, devices, memory and imports."""
+"""Behavior that needs a process of its own: terminals, signals, memory and imports."""
 
 import os
 import re
@@ -60,26 +60,6 @@ def test_progress_is_silent_off_a_terminal_unless_asked_for(capsys):
     assert capsys.readouterr().err == ""
     js.simulate(js.catalog.OU(), 0, 1, 0.1, key=0, progress=True)
     assert "100%" in capsys.readouterr().err
-
-
-@pytest.mark.long
-def test_paths_are_the_same_on_any_devices():
-    code = """
-        import jax, jax.numpy as jnp, numpy as np, jaxsde as js
-        model = js.catalog.OU(mu=jax.device_put(jnp.ones(()), jax.devices()[1]))
-        record = {"x": js.Paths(), "m": js.Moments()}
-        one, *others = (
-            js.simulate(model, 0.0, 1, 0.1, n_paths=100, key=0, record=record, devices=devices)
-            for devices in (None, jax.devices(), jax.devices()[2:])
-        )
-        for other in others:
-            np.testing.assert_array_equal(other.x, one.x)
-            np.testing.assert_allclose(other["m"].variance, one["m"].variance, rtol=1e-5)
-        print(others[1].final.device.id)
-    """
-    assert (
-        python("-c", textwrap.dedent(code), JAX_NUM_CPU_DEVICES="3", JAX_PLATFORMS="cpu") == "2\n"
-    )
 
 
 def test_importing_changes_no_setting_and_loads_nothing_heavy():

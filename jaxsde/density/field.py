@@ -17,13 +17,8 @@ from jaxsde.model.sde import SDE
 from jaxsde.numerics.arrays import aligned_empty, is_traced, padded_length
 from jaxsde.numerics.compiling import outermost_jit
 from jaxsde.numerics.inspection import depends_on_last_argument
-from jaxsde.numerics.machine import default_device
-from jaxsde.numerics.precision import (
-    full_matmul_precision,
-    in_float64,
-    standard_promotion,
-    traced_dtype,
-)
+from jaxsde.numerics.machine import default_device, device_for_grid
+from jaxsde.numerics.precision import in_float64, standard_promotion, traced_dtype
 from jaxsde.numerics.pytrees import pytree
 from jaxsde.numerics.tracing import Traced, derivative_rules, trace
 
@@ -76,8 +71,7 @@ class Field:
     def _traced(cls, function: Callable[..., Any], d: int, at_traced_states: bool) -> Self:
         def in_precision(shape: tuple[int, ...], dtype: Any) -> Traced:
             x, t = jax.ShapeDtypeStruct((d,), dtype), jax.ShapeDtypeStruct((), dtype)
-            with full_matmul_precision():
-                traced = trace(lambda x, t: function(x.reshape(shape), t), x, t)
+            traced = trace(lambda x, t: function(x.reshape(shape), t), x, t)
             require_indices_in_range(traced, "A function", f"The grid has {d} axes.")
             return traced
 
@@ -118,7 +112,7 @@ class Field:
         if is_traced((self, points, t)):
             values = self._under_transformation(flat, t)
         else:
-            values = in_float64(lambda: self._in_pieces(flat, t))
+            values = in_float64(lambda: self._in_pieces(flat, t), device_for_grid(flat.shape[1]))
         return jax.tree.map(lambda each: each.reshape(each.shape[:-1] + points.shape[1:]), values)
 
     def _under_transformation(self, points: np.ndarray, t: Any) -> Any:

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsde.ensemble.block import take_block
-from jaxsde.ensemble.plan import Plan
+from jaxsde.ensemble.plan import LEAST_INLINE_STRIDE, Plan
 from jaxsde.ensemble.segments import Segment
 from jaxsde.ensemble.state import State
 from jaxsde.ensemble.step import Walkers, first_walkers, is_running
@@ -29,7 +29,9 @@ from jaxsde.numerics.index import WideIndex
 from jaxsde.numerics.leaves import chosen_leaves
 from jaxsde.numerics.precision import standard_promotion
 
+_SCALAR_BLOCK = 2 * STEPS_PER_DRAW
 _BLOCKS_BETWEEN_ROLL_CALLS = 8
+_MOST_COMPONENTS = 48  # More do not fit in a thread's registers.
 
 
 class _Round(NamedTuple):
@@ -101,13 +103,18 @@ class RoundKernel:
 def fused(plan: Plan, task: Task, *, is_mapped: bool) -> Plan:
     """The plan with a kernel, if the task can have one. `is_mapped` if it may be in `vmap`."""
     leaves_threads_idle = is_mapped and task.n_paths < GROUP // 2
-    if not plan.inline or plan.dense or task.noise.increments is not None or leaves_threads_idle:
+    is_seen_often = plan.stride is not None and plan.stride < LEAST_INLINE_STRIDE
+    has_loops = task.has_loops or task.noise.substeps is not None
+    if leaves_threads_idle or is_seen_often or has_loops or task.noise.increments is not None:
+        return plan
+    if task.components > _MOST_COMPONENTS:
         return plan
     leaves, structure = jax.tree.flatten(dataclasses.replace(task, probes=()))
     types = tuple((np.shape(leaf), jax.typeof(leaf).dtype) for leaf in leaves)
-    block = STEPS_PER_DRAW if task.components > 1 or task.has_events else 2 * STEPS_PER_DRAW
+    block = STEPS_PER_DRAW if task.components > 1 or task.has_events else _SCALAR_BLOCK
     kernel = _kernel(structure, types, block, jax.enable_x64.value)
-    return dataclasses.replace(plan, kernel=kernel, block=block) if kernel else plan
+    layout: Any = {"block": block, "inline": True, "split": True, "dense": False, "ragged": True}
+    return dataclasses.replace(plan, kernel=kernel, **layout) if kernel else plan
 
 
 @lru_cache(maxsize=128)

@@ -1,8 +1,10 @@
-"""The three compiled programs that run a tile, on one device or on several."""
+"""The compiled programs that run a tile, on one device or on several."""
 
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
+
+import jax
 
 from jaxsde.ensemble import loop
 from jaxsde.ensemble.outcome import Outcome
@@ -12,6 +14,7 @@ from jaxsde.ensemble.sharding import STACKED, as_entry, own_entry
 from jaxsde.ensemble.task import Task
 from jaxsde.numerics.compiling import outermost_jit
 from jaxsde.numerics.devices import SHARED, Devices, on_devices
+from jaxsde.numerics.parcel import Parcel
 
 
 class Kernels(NamedTuple):
@@ -54,6 +57,14 @@ def sharded_kernels(on_cpu: bool, devices: Devices, specs: Outcome) -> Kernels:
         return on_devices(devices, own, STACKED, specs)(task, carry)
 
     return _compiled(Kernels(begin, advance, finish), on_cpu)
+
+
+@partial(jax.jit, static_argnames=("plan", "trips"))
+def run_at_once(parcel: Parcel, plan: Plan, trips: Trips) -> Outcome:
+    """A task and its only segment. On an accelerator, three calls can cost more than the run."""
+    task, segment = parcel.opened()
+    carry = loop.advance(task, plan, loop.begin(task, plan), segment, trips)
+    return loop.with_rows(task, carry, loop.finish(task, carry))
 
 
 def _compiled(functions: Kernels, on_cpu: bool) -> Kernels:

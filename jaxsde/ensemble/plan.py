@@ -21,7 +21,7 @@ from jaxsde.numerics.arrays import bytes_of
 if TYPE_CHECKING:
     from jaxsde.ensemble.fused import RoundKernel
 
-_LEAST_INLINE_STRIDE = 8
+LEAST_INLINE_STRIDE = 8
 _LEAST_INLINE_CPU_PATHS = 256
 _CPU_SQUADS = 128, 1024  # The smallest and the largest.
 _MOST_FULLY_UNROLLED = 4  # With more components, a full block takes a minute to compile.
@@ -67,7 +67,7 @@ def make_plan(task: Task, clock: Clock, *, on_cpu: bool, streaming: bool) -> Pla
     stride = math.gcd(*(probe.every or 0 for probe in task.probes)) or None
     components = task.components
     split = inline = components <= platform.most_split_components
-    is_seen_often = stride is not None and stride < _LEAST_INLINE_STRIDE
+    is_seen_often = stride is not None and stride < LEAST_INLINE_STRIDE
     squad = None
     if task.stoppers and not is_seen_often:
         can_gather = on_cpu and task.noise.increments is None

@@ -13,7 +13,7 @@ from jaxsde.ensemble import loop
 from jaxsde.ensemble.batch import Batch
 from jaxsde.ensemble.clock import Clock
 from jaxsde.ensemble.fused import fused
-from jaxsde.ensemble.kernels import plain_kernels, sharded_kernels
+from jaxsde.ensemble.kernels import plain_kernels, run_at_once, sharded_kernels
 from jaxsde.ensemble.outcome import Outcome
 from jaxsde.ensemble.pace import Pace
 from jaxsde.ensemble.plan import Plan, make_plan
@@ -23,9 +23,8 @@ from jaxsde.ensemble.task import Task
 from jaxsde.ensemble.tiles import Tile
 from jaxsde.numerics.devices import placement
 from jaxsde.numerics.gpu.launch import runs_kernels
-from jaxsde.numerics.leaves import fits, restored, saved_leaves
-
-_SMALL_BYTES = 2**12
+from jaxsde.numerics.leaves import restored, saved_leaves
+from jaxsde.numerics.parcel import SMALL_BYTES, Parcel
 
 
 class Job:
@@ -60,7 +59,8 @@ class Job:
                 if self._pace.is_paused:
                     return
                 self._take_segment()
-            self.totals = self.totals or self._finish()
+            if not self.totals:
+                self._finish()
 
     def saved(self) -> dict[str, Any] | None:
         if not self._step:
@@ -77,7 +77,7 @@ class Job:
         """A carry that another layout of the loop has left is ignored, and the tile starts over."""
         with self._settings():
             like = self._kernels.begin.eval_shape(self._task, self._plan)  # type: ignore[attr-defined]
-            if not fits(like, saved["carry"]):
+            if [x.shape for x in jax.tree.leaves(like)] != [x.shape for x in saved["carry"]]:
                 return
             self._carry = jax.device_put(restored(like, saved["carry"]), self._place)
         self._step = saved["step"]
@@ -116,7 +116,7 @@ class Job:
         """Inputs move to the device once, unless they are cheaper to send with each segment."""
 
         def resident(leaf: Any) -> Any:
-            is_large = isinstance(leaf, jax.Array) or getattr(leaf, "nbytes", 0) > _SMALL_BYTES
+            is_large = isinstance(leaf, jax.Array) or getattr(leaf, "nbytes", 0) > SMALL_BYTES
             return jax.device_put(leaf, self._place) if is_large else leaf
 
         tasks = self._tasks
@@ -132,8 +132,6 @@ class Job:
 
     def _take_segment(self) -> None:
         plan, clock, on_cpu, step = self._plan, self._clock, self._tile.on_cpu, self._step
-        if self._carry is None:
-            self._carry = self._kernels.begin(self._task, plan)
         times, emptied = [each.times for each in self._assemblies], self._n_emptied()
         filled = [each.count_until(step) - n for each, n in zip(times, emptied, strict=True)]
         if on_cpu:
@@ -144,6 +142,13 @@ class Job:
             )
         segment, trips, end = next_segment(plan, clock, times, step, filled, budget)
         self._trips = Trips(*map(max, self._trips, trips))  # A short segment reuses the program.
+        if end == clock.n_steps and not (step or on_cpu or self._is_sharded):
+            self._step = end
+            self._put_end(run_at_once(Parcel.of((self._task, segment)), plan, trips))
+            self._pace.report(end * self._n_paths, 0, 0.0)
+            return
+        if self._carry is None:
+            self._carry = self._kernels.begin(self._task, plan)
         started = time.perf_counter()
         self._carry = carry = self._kernels.advance(
             self._task, plan, self._carry, segment, None if on_cpu else self._trips
@@ -166,9 +171,13 @@ class Job:
             numbers = range(first, assembly.times.count_until(self._step))
             assembly.put_rows(record.rows, numbers, self._tile.paths)
 
-    def _finish(self) -> list[Outcome]:
+    def _finish(self) -> None:
         outcome = self._kernels.finish(self._task, self._carry)
+        if not (self._streams or self._is_sharded):
+            outcome = loop.with_rows(self._task, self._carry, outcome)
+        self._put_end(outcome)
+
+    def _put_end(self, outcome: Outcome) -> None:
         if not self._streams:
-            whole = outcome if self._is_sharded else self._carry
-            self._put_rows(whole.records, [0] * len(self._assemblies))
-        return self.batch.put_end(self._tile, outcome, self._assemblies)
+            self._put_rows(outcome.records, [0] * len(self._assemblies))
+        self.totals = self.batch.put_end(self._tile, outcome, self._assemblies)

@@ -14,7 +14,7 @@ from jaxsde.markov.series import ROUNDING, Basis, Polynomial, Series, blocks, fi
 from jaxsde.numerics.arrays import aligned_empty, padded_length
 from jaxsde.numerics.compiling import outermost_jit
 from jaxsde.numerics.host import inside_program
-from jaxsde.numerics.machine import default_device
+from jaxsde.numerics.machine import device_for_grid
 from jaxsde.numerics.precision import in_float64
 from jaxsde.numerics.pytrees import pytree
 
@@ -44,6 +44,7 @@ class Summer:
     def __init__(self, flow: Flow, precision: float) -> None:
         self._flow, self._precision, self._work = flow, precision, 0
         self._length = padded_length(flow.size, 512)
+        self._device = device_for_grid(flow.size)
 
     @property
     def can_compile(self) -> bool:
@@ -61,7 +62,7 @@ class Summer:
         pays = self.can_compile and self._work > _LEAST_COMPILED_WORK
         if pays and isinstance(basis, Polynomial):
             values, done, size = in_float64(
-                lambda: self._compiled(basis, v, weights, bounds, first)
+                lambda: self._compiled(basis, v, weights, bounds, first), self._device
             )
         else:
             values, done, size = self._in_numpy(basis, v, weights, bounds, first)
@@ -93,7 +94,7 @@ class Summer:
         rows = 1 if n_times == 1 else COMPILED_TIMES
         scalars = np.array([basis.gain, flow.fastest, basis.damping, first])
         recurrence = _Recurrence(*self._bands, scalars, flow.backward)
-        run = _program(default_device().platform == "cpu", flow.size >= _LEAST_SHARED)
+        run = _program(self._device.platform == "cpu", flow.size >= _LEAST_SHARED)
         even, odd = first_terms(basis, v)
         total = _padded(weights[:, :2] @ np.stack([even, odd]), rows, self._length)
         state = [_padded(even, self._length), _padded(odd, self._length), total]

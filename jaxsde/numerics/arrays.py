@@ -7,6 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend import core
+from jax.interpreters import mlir
 
 AnyArray = jax.Array | np.ndarray
 
@@ -37,12 +39,14 @@ def without_gradient(tree: Any) -> Any:
 
 def is_staging() -> bool:
     """Whether operations are being recorded, as under `jit`, even those on concrete values."""
-    return is_traced(_identity(0))
+    return _nothing.bind() is not None
 
 
-@jax.jit
-def _identity(x: Any) -> Any:
-    return x
+# Unlike a real operation, this one starts no work on a device.
+_nothing = core.Primitive("jaxsde_nothing")
+_nothing.def_impl(lambda: None)
+_nothing.def_abstract_eval(lambda: jax.core.ShapedArray((), np.bool_))
+mlir.register_lowering(_nothing, mlir.lower_fun(lambda: False, multiple_results=False))
 
 
 def is_floating(array: Any) -> bool:
@@ -87,15 +91,6 @@ def padded_length(length: int, least: int) -> int:
 def bytes_of(tree: Any) -> int:
     """The size of a pytree of arrays, or of their shapes and dtypes."""
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
-
-
-def is_key(array: Any) -> bool:
-    return hasattr(array, "dtype") and jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
-
-
-def in_numpy(array: Any) -> np.ndarray:
-    """A JAX key becomes its words."""
-    return np.asarray(jax.random.key_data(array) if is_key(array) else array)
 
 
 def widened(tree: Any) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
@@ -68,9 +69,26 @@ def on_devices(devices: Devices, function: Callable[..., Any], given: Any, resul
 
     The check for varying values is off, as loops and branches start from constants throughout.
     """
-    return jax.shard_map(
-        function, mesh=_mesh(devices), in_specs=given, out_specs=results, check_vma=False
-    )
+    mesh = _mesh(devices)
+
+    def sharded(*arguments: Any) -> Any:
+        leaves, structure = jax.tree.flatten(arguments)
+        specs = jax.tree.leaves(jax.tree.broadcast(given, arguments))
+        # An empty argument crashes the compiler of jaxlib 0.11.2, so it is made again inside.
+        passed = [leaf if np.prod(np.shape(leaf)) else None for leaf in leaves]
+
+        def own(part: Any, leaf: Any, spec: PartitionSpec) -> Any:
+            if part is not None:
+                return part
+            return jnp.zeros(NamedSharding(mesh, spec).shard_shape(leaf.shape), leaf.dtype)
+
+        def on_one(*parts: Any) -> Any:
+            return function(*jax.tree.unflatten(structure, map(own, parts, leaves, specs)))
+
+        options: Any = {"in_specs": tuple(specs), "out_specs": results, "check_vma": False}
+        return jax.shard_map(on_one, mesh=mesh, **options)(*passed)
+
+    return sharded
 
 
 def summed_over(devices: Devices, function: Callable[..., Any], *given: Any) -> Callable[..., Any]:

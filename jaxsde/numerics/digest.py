@@ -10,7 +10,6 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jaxsde.numerics.arrays import in_numpy
 from jaxsde.numerics.tracing import Program
 
 
@@ -24,7 +23,10 @@ def digest(value: Any) -> str:
 def _tokens(value: Any) -> Iterator[Any]:
     """Objects of other kinds, such as shardings, count by their class alone."""
     if isinstance(value, jax.Array | np.ndarray | np.generic | numbers.Number):
-        array = in_numpy(value)
+        is_key = isinstance(value, jax.Array) and jax.dtypes.issubdtype(
+            value.dtype, jax.dtypes.prng_key
+        )
+        array = np.asarray(jax.random.key_data(value) if is_key else value)  # type: ignore[arg-type]
         yield f"{array.dtype}{array.shape}"
         yield np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
     elif isinstance(value, str | np.dtype | None):
@@ -32,7 +34,7 @@ def _tokens(value: Any) -> Iterator[Any]:
     elif isinstance(value, jax.ShapeDtypeStruct | jax.core.ShapedArray):
         yield f"{value.dtype}{value.shape}"
     elif isinstance(value, Program | core.Jaxpr | core.ClosedJaxpr):
-        yield from _of_jaxpr(value if hasattr(value, "eqns") else value.jaxpr)
+        yield from _of_jaxpr(value.jaxpr if isinstance(value, Program) else value)
     else:
         yield f"{type(value).__name__}("
         for part in _parts(value):
@@ -50,7 +52,8 @@ def _parts(value: Any) -> list[Any]:
     return [] if jax.tree_util.all_leaves([value]) else jax.tree.leaves(value)
 
 
-def _of_jaxpr(jaxpr: Any) -> Iterator[Any]:
+def _of_jaxpr(given: Any) -> Iterator[Any]:
+    jaxpr = given.jaxpr if isinstance(given, core.ClosedJaxpr) else given
     places: dict[Any, int] = {}
 
     def atom(each: Any) -> Any:
@@ -58,7 +61,8 @@ def _of_jaxpr(jaxpr: Any) -> Iterator[Any]:
             return np.asarray(each.val, each.aval.dtype)  # type: ignore[attr-defined]
         return each.aval, places.setdefault(each, len(places))
 
-    yield from _tokens([list(getattr(jaxpr, "consts", ())), list(map(atom, jaxpr.invars))])
+    consts = getattr(given, "consts", ())
+    yield from _tokens([list(consts), list(map(atom, (*jaxpr.constvars, *jaxpr.invars)))])
     for eqn in jaxpr.eqns:
         # Versions of JAX add parameters, which are None unless they are used.
         params = {name: value for name, value in eqn.params.items() if value is not None}

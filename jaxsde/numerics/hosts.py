@@ -10,7 +10,6 @@ import jax
 import numpy as np
 from jax import lax
 
-from jaxsde.numerics.arrays import in_numpy
 from jaxsde.numerics.devices import AXIS, SHARED, Devices, on_devices, placement, split_along
 from jaxsde.numerics.digest import digest
 
@@ -93,7 +92,7 @@ class Hosts:
         if self.count == 1:
             return [tree]
         leaves, structure = jax.tree.flatten(tree)
-        arrays = list(map(in_numpy, leaves))
+        arrays = list(map(np.asarray, leaves))
         lengths = np.array([n for array in arrays for n in array.shape], np.int64)
         all_lengths = [
             iter(each.view(np.int64)) for each in self._exchanged(lengths, lengths.nbytes)

@@ -8,6 +8,7 @@ from pathlib import Path
 import jax
 
 _CGROUPS = Path("/sys/fs/cgroup")
+_MOST_CELLS_ON_HOST = 2**14
 _NEGLIGIBLE_BYTES = 2**26  # Asking the system takes longer than a small job.
 
 
@@ -37,6 +38,12 @@ def host_instead(device: jax.Device) -> jax.Device:
     platforms = jax.config.jax_platforms or "cpu"  # type: ignore[attr-defined, unused-ignore]
     is_free = jax.default_device.value is None and "cpu" in platforms.split(",")
     return jax.local_devices(backend="cpu")[0] if is_free else device
+
+
+def device_for_grid(n_cells: int) -> jax.Device:
+    """On few cells, a GPU takes longer to start a kernel than a CPU does to finish."""
+    device = default_device()
+    return host_instead(device) if n_cells <= _MOST_CELLS_ON_HOST else device
 
 
 def times_over(needed: float, device: jax.Device | None = None) -> int:

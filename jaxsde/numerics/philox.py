@@ -4,9 +4,14 @@ It is written out in elementwise operations because XLA can then fuse it with wh
 the bits. JAX's own generators stay separate loops on the CPU, at several times the cost.
 """
 
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend import core
+from jax.interpreters import batching, mlir
 from jax.typing import ArrayLike
 
 from jaxsde.numerics.arrays import AnyArray
@@ -37,4 +42,22 @@ def philox(keys: AnyArray, counter: tuple[ArrayLike, ArrayLike, ArrayLike, Array
 
 
 def _high_word(word: Array, multiplier: np.uint32) -> Array:
-    return lax.mulhi(word, lax.full_like(word, multiplier))
+    return _mulhi.bind(word, lax.full_like(word, multiplier))
+
+
+def _through_64_bits(a: Array, b: Array) -> Array:
+    product = a.astype(np.uint64) * b.astype(np.uint64)
+    return (product >> np.uint64(32)).astype(np.uint32)
+
+
+def _lower(context: Any, *operands: Any) -> Any:
+    with jax.enable_x64(True):
+        return mlir.lower_fun(_through_64_bits, multiple_results=False)(context, *operands)
+
+
+# `lax.mulhi` fails to compile in any program for several devices (jax 0.10.2 and 0.11.2).
+_mulhi = core.Primitive("mulhi")
+_mulhi.def_impl(lax.mulhi)
+_mulhi.def_abstract_eval(lambda a, b: a)
+batching.defbroadcasting(_mulhi)
+mlir.register_lowering(_mulhi, _lower)

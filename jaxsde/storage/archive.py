@@ -29,7 +29,9 @@ def write_archive(path: Path, format: Format, content: Any) -> None:
     draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}.draft")
     try:
         with draft.open("wb") as file:
-            np.savez(file, header=np.frombuffer(header.encode(), np.uint8), **arrays)
+            np.savez(
+                file, allow_pickle=False, header=np.frombuffer(header.encode(), np.uint8), **arrays
+            )
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)

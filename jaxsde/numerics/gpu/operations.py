@@ -76,7 +76,12 @@ def apply(eqn: core.JaxprEqn, inputs: list[Any]) -> Any:
         return _in_ptx(code % _HALVES[name], *inputs)
     if name in _FROM_LIBDEVICE:
         return _inlined(partial(_from_libdevice, _FROM_LIBDEVICE[name]), *inputs)
-    if name == "convert_element_type":
+    # Pallas would keep the sign of one integer type in a bitcast to another (jax 0.11.2).
+    stays_integer = name == "bitcast_convert_type" and {
+        inputs[0].dtype.kind,
+        eqn.params["new_dtype"].kind,
+    } <= {"i", "u"}
+    if name == "convert_element_type" or stays_integer:
         return _converted(inputs[0], eqn.params["new_dtype"])
     if name == "integer_pow":
         return _power(inputs[0], eqn.params["y"])

@@ -13,7 +13,7 @@ from jaxsde.numerics.gpu import operations
 from jaxsde.numerics.inspection import needed
 from jaxsde.numerics.interpreting import evaluate
 
-_LONGEST_PROGRAM = 5000  # Operations. More would take over ten seconds to compile.
+_LONGEST_PROGRAM = 12_000  # Operations. More would take over ten seconds to compile.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
