@@ -5,7 +5,6 @@ import itertools
 import statistics
 from typing import Any
 
-import kramersmoyal
 import numpy as np
 from scipy.signal import lfilter
 
@@ -51,6 +50,8 @@ def with_jaxsde(x: np.ndarray, work: Workload) -> tuple[np.ndarray, np.ndarray]:
 
 
 def with_kramersmoyal(x: np.ndarray, work: Workload) -> tuple[np.ndarray, np.ndarray]:
+    import kramersmoyal
+
     d = work.components
     powers = [each for each in itertools.product(range(3), repeat=d) if sum(each) <= 2]
     estimates = kramersmoyal.km(x, bins=[work.bins] * d, powers=np.array(powers), bw=0.5)[0]
@@ -79,10 +80,18 @@ def with_bincount(x: np.ndarray, work: Workload, chunk: int) -> tuple[np.ndarray
     return count, sums[0, d] / (2 * DT * np.maximum(count, 1))
 
 
-def measure(work: Workload, repeats: int) -> dict[str, Any]:
+def samples(work: Workload) -> np.ndarray:
     shape = (work.n_samples, work.components) if work.components > 1 else work.n_samples
     kicks = np.random.default_rng(0).normal(0, DT**0.5, shape)
-    x = np.ascontiguousarray(lfilter([1], [1, -np.exp(-DT)], kicks, axis=0))
+    return np.ascontiguousarray(lfilter([1], [1, -np.exp(-DT)], kicks, axis=0))
+
+
+def mean_d2(result: tuple[np.ndarray, np.ndarray]) -> float:
+    return np.nansum(result[0] * result[1]) / result[0].sum()
+
+
+def measure(work: Workload, repeats: int) -> dict[str, Any]:
+    x = samples(work)
     runners = {
         "jaxsde": lambda _: with_jaxsde(x, work),
         "kramersmoyal": lambda _: with_kramersmoyal(x, work),
@@ -92,11 +101,7 @@ def measure(work: Workload, repeats: int) -> dict[str, Any]:
     targets = {"kramersmoyal": 10, "bincount": 2}
     if work.lags > 1:  # kramersmoyal has one lag only.
         del runners["kramersmoyal"], targets["kramersmoyal"]
-    seconds, means = take_turns(
-        runners,
-        repeats * (10 if work.n_samples <= 10**6 else 1),
-        lambda result: np.nansum(result[0] * result[1]) / result[0].sum(),
-    )
+    seconds, means = take_turns(runners, repeats * (10 if work.n_samples <= 10**6 else 1), mean_d2)
     for name, mean in means.items():
         if not abs(mean / means["jaxsde"] - 1) < 0.02:
             raise SystemExit(

@@ -8,7 +8,6 @@ import diffrax
 import jax
 import jax.numpy as jnp
 import lineax
-import numpy as np
 from jax import Array, lax
 
 import jaxsde as js
@@ -102,8 +101,8 @@ def _runner(
     return partial(_call, function, work.model.a)
 
 
-def _call(function: Solver, a: Any, seed: Any) -> np.ndarray:
-    return np.asarray(function(a, seed))
+def _call(function: Solver, a: Any, seed: Any) -> Array:
+    return function(a, seed).block_until_ready()
 
 
 def scratch_bytes(runner: Any) -> int:

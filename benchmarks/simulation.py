@@ -50,8 +50,9 @@ def measure(work: Workload, repeats: int) -> dict[str, Any]:
     }
 
 
-def estimate(work: Workload, result: np.ndarray) -> tuple[float, float]:
+def estimate(work: Workload, array: Any) -> tuple[float, float]:
     """A number on which the libraries must agree, and its standard error."""
+    result = np.asarray(array)
     if work.output == "gradient":
         return float(result), work.n_paths**-0.5  # A path's derivative has a spread below 1.
     if work.n_paths == 1:

@@ -2,12 +2,13 @@
 
 import json
 import math
-import resource
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+from jaxsde.numerics.machine import peak_memory
 
 SECONDS_FOR_EACH = 10  # A slow peer stops after this long, once it has three warm runs.
 
@@ -33,12 +34,16 @@ def take_turns(
     return seconds, summaries
 
 
+def agree(one: tuple[float, float], other: tuple[float, float]) -> bool:
+    """Each is a number and its standard error."""
+    return abs(one[0] - other[0]) <= 6 * math.hypot(one[1], other[1])
+
+
 def check_agreement(work: str, estimates: Mapping[str, tuple[float, float]]) -> None:
-    """Each library gives a number and its standard error."""
-    ours, our_error = estimates["jaxsde"]
-    for name, (theirs, their_error) in estimates.items():
-        if not abs(ours - theirs) <= 6 * math.hypot(our_error, their_error):
-            raise SystemExit(f"{work}: jaxsde gives {ours:g} but {name} gives {theirs:g}")
+    ours = estimates["jaxsde"]
+    for name, theirs in estimates.items():
+        if not agree(ours, theirs):
+            raise SystemExit(f"{work}: jaxsde gives {ours[0]:g} but {name} gives {theirs[0]:g}")
 
 
 def verdicts(speedups: Mapping[str, float], targets: Mapping[str, float]) -> str:
@@ -54,9 +59,9 @@ def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 def print_cost(started: float, **more: Any) -> None:
     """Print the time since `started` and this process's peak memory, for `cost_of`."""
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-    print(json.dumps({"seconds": time.perf_counter() - started, "peak_bytes": peak, **more}))
+    print(
+        json.dumps({"seconds": time.perf_counter() - started, "peak_bytes": peak_memory(), **more})
+    )
 
 
 def cost_of(module: str, *arguments: str) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,8 +10,8 @@ from jax import Array
 
 DT = 1e-3
 
-# From a seed to results as NumPy: the final states, all states, or a gradient.
-Runner = Callable[[int], np.ndarray]
+# From a seed to a finished array: the final states, all states, or a gradient.
+Runner = Callable[[int], Any]
 
 
 # The drifts index the first axis, so they serve one path and a (components, paths) batch alike.

@@ -156,8 +156,8 @@ def in_threads(function, *columns):
     return jax.tree.unflatten(jax.tree.structure(like), run(*columns))
 
 
-UNARY = """abs atan cos cosh erf exp expm1 floor is_finite log log1p log2 logistic neg rsqrt sign sin
-sinh sqrt square tan tanh"""
+UNARY = """abs atan cos cosh erf exp expm1 floor is_finite log log1p log2 logistic neg rsqrt sign
+sin sinh sqrt square tan tanh"""
 COMPARISONS = "eq ge gt le lt ne"
 
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -31,6 +32,20 @@ def available_memory(device: jax.Device | None) -> int:
 
     used = psutil.Process().memory_info().rss
     return min([psutil.virtual_memory().available, *(limit - used for limit in _cgroup_limits())])
+
+
+def peak_memory(device: jax.Device | None = None) -> int:
+    """The most bytes that this process has yet held on a device, or on a CPU in all."""
+    if stats := device and device.memory_stats():
+        return stats["peak_bytes_in_use"]
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def host_instead(device: jax.Device) -> jax.Device:

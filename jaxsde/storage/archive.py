@@ -1,13 +1,13 @@
 """Nested dicts and lists of arrays and JSON values, as one `.npz` file that holds no pickle."""
 
 import json
-import os
-import uuid
 import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from jaxsde.storage.atomic import replacing
 
 _ARRAY = "__array__"
 
@@ -18,7 +18,6 @@ class Format(NamedTuple):
 
 
 def write_archive(path: Path, format: Format, content: Any) -> None:
-    """After a kill or a power cut, `path` holds either what it did before or all of `content`."""
     arrays: dict[str, Any] = {}
 
     def set_aside(array: Any) -> dict[str, str]:
@@ -26,17 +25,10 @@ def write_archive(path: Path, format: Format, content: Any) -> None:
         return {_ARRAY: name}
 
     header = json.dumps({**format._asdict(), "content": content}, default=set_aside)
-    draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}.draft")
-    try:
-        with draft.open("wb") as file:
-            np.savez(
-                file, allow_pickle=False, header=np.frombuffer(header.encode(), np.uint8), **arrays
-            )
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as file:
+        np.savez(
+            file, allow_pickle=False, header=np.frombuffer(header.encode(), np.uint8), **arrays
+        )
 
 
 def read_archive(path: Path, format: Format) -> Any:

@@ -1,0 +1,1 @@
+"""Checks results on a GPU, then times each beside its peers."""

@@ -1,0 +1,5 @@
+"""`python -m jaxsde`."""
+
+from jaxsde.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `jaxsde` command."""
