@@ -65,6 +65,7 @@ def in_kernel():
 
     with pytest.MonkeyPatch.context() as patch, jax.default_device(jax.devices()[0]):
         patch.setattr(worker, "fused", spy)
+        patch.setattr(fused, "_LEAST_WIDE_PATHS", 0)
         if not HAS_GPU:
             patch.setattr(Tile, "on_cpu", False)
             patch.setattr(worker, "runs_kernels", lambda device: True)

@@ -32,6 +32,8 @@ from jaxsde.numerics.precision import standard_promotion
 _SCALAR_BLOCK = 2 * STEPS_PER_DRAW
 _BLOCKS_BETWEEN_ROLL_CALLS = 8
 _MOST_COMPONENTS = 48  # More do not fit in a thread's registers.
+# Compiling takes time for each component. Beyond these, few paths do not repay it.
+_MOST_NARROW_COMPONENTS, _LEAST_WIDE_PATHS = 8, 2**15
 
 
 class _Round(NamedTuple):
@@ -51,10 +53,10 @@ class RoundKernel:
     """Whole blocks run `quick`. If a path fails in those, its group takes them again, `careful`."""
 
     block: int
-    quick: ScalarProgram
     careful: ScalarProgram
-    has_failed: ScalarProgram
-    is_running: ScalarProgram | None
+    quick: ScalarProgram | None = None
+    has_failed: ScalarProgram | None = None
+    is_running: ScalarProgram | None = None
 
     def __call__(
         self, task: Task, segment: Segment, walkers: Walkers, begin: Array, end: Array
@@ -78,6 +80,8 @@ class RoundKernel:
                 lambda j, at: program(j, *shared, path, *own, *at), first, last, state
             )
 
+        if not (self.quick and self.has_failed):
+            return blocks(self.careful, np.int32(0), n_blocks, start)
         quick = blocks(self.quick, np.int32(0), n_whole, start)
         again = _in_any_thread(self.has_failed, quick)
         state = [
@@ -107,7 +111,8 @@ def fused(plan: Plan, task: Task, *, is_mapped: bool) -> Plan:
     has_loops = task.has_loops or task.noise.substeps is not None
     if leaves_threads_idle or is_seen_often or has_loops or task.noise.increments is not None:
         return plan
-    if task.components > _MOST_COMPONENTS:
+    is_large = task.n_paths * task.n_values >= _LEAST_WIDE_PATHS
+    if task.components > (_MOST_COMPONENTS if is_large else _MOST_NARROW_COMPONENTS):
         return plan
     leaves, structure = jax.tree.flatten(dataclasses.replace(task, probes=()))
     types = tuple((np.shape(leaf), jax.typeof(leaf).dtype) for leaf in leaves)
@@ -132,14 +137,22 @@ def _kernel(structure: Any, types: Any, block: int, x64: bool) -> RoundKernel | 
     number = jax.ShapeDtypeStruct((), np.int32)
     steps = _Round._make([*[number] * 6, WideIndex.of(0)])
     careful = Plan(block, True, True, None, False, True, (), 0, native=True)
-    quick = dataclasses.replace(careful, ragged=False, dates_failures=False)
-    examples = number, steps, shared, number, own, walkers
-    programs = [
-        ScalarProgram.of(partial(_nth_block, plan, rebuild), *examples) for plan in (quick, careful)
-    ]
-    tests: list[Any] = [_has_failed, partial(is_running, task)][: 1 + bool(task.stoppers)]
-    programs += [ScalarProgram.of(partial(_tested, test), walkers) for test in tests]
-    return RoundKernel(block, *(*programs, None)[:4]) if all(programs) else None  # type: ignore[arg-type]
+
+    def in_blocks(plan: Plan) -> ScalarProgram | None:
+        examples = number, steps, shared, number, own, walkers
+        return ScalarProgram.of(partial(_nth_block, plan, rebuild), *examples)
+
+    programs: dict[str, Any] = {"careful": in_blocks(careful)}
+    if task.components <= _MOST_NARROW_COMPONENTS:
+        programs["quick"] = in_blocks(
+            dataclasses.replace(careful, ragged=False, dates_failures=False)
+        )
+        programs["has_failed"] = ScalarProgram.of(partial(_tested, _has_failed), walkers)
+    if task.stoppers:
+        programs["is_running"] = ScalarProgram.of(
+            partial(_tested, partial(is_running, task)), walkers
+        )
+    return RoundKernel(block, **programs) if all(programs.values()) else None
 
 
 def _inputs(task: Task) -> tuple[list[Any], list[Any], Callable[..., Task]]:
