@@ -45,8 +45,8 @@ def install(requirement: str) -> None:
 
 
 def main() -> None:
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit("jaxsde needs Python 3.11 or later.")
+    if sys.version_info < (3, 15):
+        sys.exit("jaxsde needs Python 3.15 or later.")
     if len(sys.argv) < 2 or sys.argv[1] not in COMMANDS:
         sys.exit(__doc__)
     requirement, lines = COMMANDS[sys.argv[1]]

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import jaxsde as js
-from jaxsde.ensemble import checkpoint, pace, tiles, worker
+from jaxsde.ensemble import checkpoint, pace, plan, tiles, worker
 from jaxsde.storage import archive
 
 long = pytest.mark.long
@@ -63,6 +63,7 @@ def stop_and_go(monkeypatch):
     monkeypatch.setattr(tiles, "_CPU_TILE_ELEMENTS", 64)
     monkeypatch.setattr(tiles, "_LARGE_CPU_TILE_ELEMENTS", 64)
     monkeypatch.setattr(tiles, "_LEAST_THREADED_WORK", 0)
+    monkeypatch.setattr(plan, "_BUFFERED_BLOCKS", (8, 8))
     monkeypatch.setattr(pace.Pace, "budget", lambda *_: 24)
     take_segment, n_segments = worker.Job._take_segment, itertools.count()
 
@@ -80,7 +81,7 @@ def stop_and_go(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(worker.Job, "_take_segment", segment_then_pause)
             patch.setattr(checkpoint, "write_archive", write_or_die)
-            for n_kills in range(100):
+            for n_kills in range(1000):
                 try:
                     return js.simulate(checkpoint=folder, **study), n_kills
                 except KilledError:
@@ -230,7 +231,8 @@ def test_format_1_still_resumes(tmp_path, monkeypatch):
     monkeypatch.setattr(
         worker.Job, "_take_segment", lambda job: steps.append(job._step) or take_segment(job)
     )
-    study = STUDY | {"devices": jax.devices("cpu")[:1]}
+    record = {"x": js.Paths(200), "m": js.Moments(400)}
+    study = STUDY | {"devices": jax.devices("cpu")[:1], "dt": 0.0005, "record": record}
     found = js.simulate(checkpoint=tmp_path, **study)
     assert steps[0] > 0
     expected = js.simulate(**study)

@@ -31,7 +31,6 @@ from tests import reference
 long = pytest.mark.long
 HAS_GPU = runs_kernels(jax.devices()[0])
 on_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU that runs the kernel")
-pytestmark = pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="needs jax 0.11.2")
 
 
 def launch_in_jax(body, shared, inputs, state):

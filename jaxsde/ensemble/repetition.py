@@ -2,13 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-
-T = TypeVar("T")
 
 _MOST_KEPT_TRIPS = 16
 
@@ -35,7 +33,7 @@ class Grouping(NamedTuple):
         return self.trips % self.size > 0
 
 
-def repeat(count: Array | Grouping, body: Callable[[Array, T], T], carry: T) -> T:
+def repeat[T](count: Array | Grouping, body: Callable[[Array, T], T], carry: T) -> T:
     """Nested `scan`s for a grouping, and otherwise a `while_loop`."""
 
     def loop(count: Array | int, body: Callable[[Array, T], T], carry: T) -> T:

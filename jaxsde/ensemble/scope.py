@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,8 +16,6 @@ from jaxsde.model.driven import DrivenSDE
 from jaxsde.model.noise_forms import Shape, brownian_shape
 from jaxsde.model.per_path import map_per_path
 from jaxsde.numerics.tracing import Traced, trace
-
-T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -63,7 +61,7 @@ class Scope:
         require_indices_in_range(traced, subject, hint)
         return traced
 
-    def inspect(self, look: Callable[[Callable[[Array], Any], Array], T]) -> T:
+    def inspect[T](self, look: Callable[[Callable[[Array], Any], Array], T]) -> T:
         """Call `look` on the coefficients as a function of the state, and on an abstract state."""
         found = []
 

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -32,8 +32,6 @@ from jaxsde.model.per_path import (
 from jaxsde.numerics.inspection import widest_value
 from jaxsde.numerics.pytrees import pytree
 from jaxsde.numerics.tracing import Traced
-
-T = TypeVar("T")
 
 
 class Timing(NamedTuple):
@@ -176,7 +174,7 @@ class Task:
         """The task for one value of each swept parameter."""
         return dataclasses.replace(self, params=self.params | values, swept=None)
 
-    def for_each_value(self, function: Callable[..., T], *mapped: Any) -> T:
+    def for_each_value[T](self, function: Callable[..., T], *mapped: Any) -> T:
         """`function(task, *mapped)`. In a sweep, `mapped` and the result have the values first."""
         if not self.swept:
             return function(self, *mapped)

@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial, reduce
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -18,8 +18,6 @@ from jaxsde.numerics.machine import default_device
 from jaxsde.numerics.precision import map_in_float64
 from jaxsde.series.block import Piece
 from jaxsde.series.series import Series, spread_positions
-
-Result = TypeVar("Result")
 
 SMALL_SAMPLE = 2**12
 _CPU_PIECE, _ACCELERATOR_PIECE = 2**15, 2**19  # Numbers. One length, so that no data recompile.
@@ -103,7 +101,7 @@ class Record:
     def n_chunks(self, batch: Batch) -> int:
         return -(-batch.size // self.chunk)
 
-    def total(self, work: Callable[[Batch], Result], add: Any = operator.add) -> Result:
+    def total[Result](self, work: Callable[[Batch], Result], add: Any = operator.add) -> Result:
         """The sum over the pieces, which the processes share if there are enough for all."""
         n, length = self._n_starts, self._length
         # Hosts with unequal devices have pieces of unequal lengths, which all divide this.
@@ -111,7 +109,9 @@ class Record:
         hosts = self.hosts if all(self.hosts.shares(n, unit)) else self.hosts.alone
         return hosts.summed(reduce(add, self.map(work, hosts.share(n, unit)[::length])), add)
 
-    def map(self, work: Callable[[Batch], Result], starts: range | None = None) -> Iterator[Result]:
+    def map[Result](
+        self, work: Callable[[Batch], Result], starts: range | None = None
+    ) -> Iterator[Result]:
         """For each piece in order, on threads."""
         starts = starts or self.piece_starts
         n_threads = threads_for(self.devices, len(starts))

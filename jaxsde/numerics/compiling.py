@@ -12,9 +12,6 @@ from jaxsde.numerics.arrays import is_traced
 
 _CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # For AVX-512.
 _ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-if jax.__version_info__ < (0, 11, 2):
-    # Sums that XLA hands to YNNPACK can come back wrong (jax-ml/jax#39103 is one such case).
-    _CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
 
 
 def outermost_jit(

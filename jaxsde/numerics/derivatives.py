@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +11,8 @@ from jax import Array
 
 from jaxsde.numerics.arrays import is_floating, is_traced
 
-T = TypeVar("T")
 
-
-def differentiated_as(
+def differentiated_as[T](
     function: Callable[..., T], twin: Callable[..., T], *, keeps_value: bool = False
 ) -> Callable[..., T]:
     """`function`, with the derivatives of a twin that gives the same values another way.

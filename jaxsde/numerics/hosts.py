@@ -4,7 +4,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache, partial, reduce
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -12,8 +12,6 @@ from jax import lax
 
 from jaxsde.numerics.devices import AXIS, SHARED, Devices, on_devices, placement, split_along
 from jaxsde.numerics.digest import digest
-
-T = TypeVar("T")
 
 _MOST_SENT = 2**28  # Bytes that a device receives at once.
 
@@ -83,11 +81,11 @@ class Hosts:
             )
         return prepared
 
-    def summed(self, own: T, add: Callable[[T, T], T]) -> T:
+    def summed[T](self, own: T, add: Callable[[T, T], T]) -> T:
         """In the order of the processes, so that all get the same to the last bit."""
         return reduce(add, self.gathered(own))
 
-    def gathered(self, tree: T) -> list[T]:
+    def gathered[T](self, tree: T) -> list[T]:
         """Each process's pytree in NumPy, to the last bit. Shapes may differ, but not dtypes."""
         if self.count == 1:
             return [tree]

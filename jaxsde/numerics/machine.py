@@ -50,7 +50,7 @@ def peak_memory(device: jax.Device | None = None) -> int:
 
 def host_instead(device: jax.Device) -> jax.Device:
     """For small work: the host's CPU, unless the user has named a default or ruled it out."""
-    platforms = jax.config.jax_platforms or "cpu"  # type: ignore[attr-defined, unused-ignore]
+    platforms = jax.config.jax_platforms or "cpu"
     is_free = jax.default_device.value is None and "cpu" in platforms.split(",")
     return jax.local_devices(backend="cpu")[0] if is_free else device
 

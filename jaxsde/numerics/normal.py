@@ -56,7 +56,7 @@ def squared_radius(bits: Array, *, native: bool = False) -> Array:
     # Signed integers convert to floats in one instruction; unsigned ones need AVX-512 for that.
     uniform = _bitcast(bits >> 1, jnp.int32).astype(jnp.float32) * 2.0**-31 + 2.0**-32
     if native:
-        bits = lax.log2(uniform, accuracy=NATIVE)  # type: ignore[attr-defined, unused-ignore]
+        bits = lax.log2(uniform, accuracy=NATIVE)
         return abs(bits) * (2 * math.log(2))
     return _minus_twice_log(uniform)
 

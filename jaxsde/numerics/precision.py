@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 import jax
 import numpy as np
@@ -11,11 +11,8 @@ import numpy as np
 from jaxsde.numerics.arrays import is_staging
 from jaxsde.numerics.machine import default_device
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
-
-def map_in_float64(
+def map_in_float64[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], n_threads: int, device: jax.Device
 ) -> Iterator[Result]:
     """`map` with 64-bit types on, on threads, and outside any `jit` that the caller is tracing.
@@ -34,7 +31,7 @@ def map_in_float64(
             yield from pool.map(run, items)
 
 
-def in_float64(work: Callable[[], Result], device: jax.Device | None = None) -> Result:
+def in_float64[Result](work: Callable[[], Result], device: jax.Device | None = None) -> Result:
     """`map_in_float64` for a single call."""
     (result,) = map_in_float64(lambda _: work(), [None], 1, device or default_device())
     return result

@@ -1,14 +1,12 @@
 """Dataclasses as pytrees that `jax.jit` tells apart."""
 
 import dataclasses
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
-T = TypeVar("T")
 
-
-def pytree(cls: type[T]) -> type[T]:
+def pytree[T](cls: type[T]) -> type[T]:
     """Register a dataclass. Fields with `static` in their metadata are not leaves.
 
     `jax.tree_util.register_dataclass` leaves the class out when it compares structures. On a

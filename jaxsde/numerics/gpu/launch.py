@@ -18,8 +18,7 @@ Body = Callable[[list[Array], Array, list[Array], list[Array]], list[Array]]
 
 def runs_kernels(device: Any) -> bool:
     """Mosaic GPU is written for Hopper and Blackwell."""
-    is_new = jax.__version_info__ >= (0, 11, 2) and device.platform == "gpu"
-    return is_new and str(device.compute_capability).split(".")[0] in ("9", "10")
+    return device.platform == "gpu" and str(device.compute_capability).split(".")[0] in ("9", "10")
 
 
 def launch(body: Body, shared: Sequence[Any], inputs: Sequence[Any], state: Sequence[Array]) -> Any:
