@@ -10,6 +10,8 @@ from jax import Array, lax
 from jaxsde.numerics.gpu.operations import GROUP
 from jaxsde.numerics.precision import standard_promotion
 
+# Pallas is experimental. Raise this once `benchmarks.gpu.launches` and the kernel's tests pass.
+_LAST_CHECKED_JAX = 0, 12
 _MOST_MAPPED = 2**15  # Pallas gives `vmap` an axis of the grid, which holds fewer than 2¹⁶.
 
 # From the shared scalars, the items' numbers, their inputs and their states, to the new states.
@@ -18,7 +20,8 @@ Body = Callable[[list[Array], Array, list[Array], list[Array]], list[Array]]
 
 def runs_kernels(device: Any) -> bool:
     """Mosaic GPU is written for Hopper and Blackwell."""
-    return device.platform == "gpu" and str(device.compute_capability).split(".")[0] in ("9", "10")
+    is_checked = jax.__version_info__[:2] <= _LAST_CHECKED_JAX and device.platform == "gpu"
+    return is_checked and str(device.compute_capability).split(".")[0] in ("9", "10")
 
 
 def launch(body: Body, shared: Sequence[Any], inputs: Sequence[Any], state: Sequence[Array]) -> Any:
