@@ -75,4 +75,4 @@ def _transformed(request: Request, task: Task, options: Options) -> Outcome:
     Output.of(task, whole, recorders, clock, 1).times(1 / len(devices)).require(local)
     run = partial(run_transformed, clock=clock, device=devices[0])
     outcome = run(whole) if options.devices is None else run_sharded(run, task, recorders, devices)
-    return outcome if options.keeps_ends(recorders, fit=True) else outcome._replace(ends=None)
+    return outcome if options.keeps_ends(recorders) else outcome._replace(ends=None)

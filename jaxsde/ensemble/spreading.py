@@ -34,10 +34,11 @@ class Options(NamedTuple):
     checkpoint: Any = None
     keep_final: bool | None = None
 
-    def keeps_ends(self, recorders: Sequence[Recorder], *, fit: bool) -> bool:
+    def keeps_ends(self, recorders: Sequence[Recorder], n_bytes: float = 0) -> bool:
+        """`n_bytes` is the size of the output with them."""
         can_drop = bool(recorders) and all(isinstance(each, Statistic) for each in recorders)
         if self.keep_final is None:
-            return fit or not can_drop
+            return not can_drop or times_over(n_bytes) == 1
         if not (self.keep_final or can_drop):
             raise ValueError(
                 "keep_final=False needs recorders that sum over the paths, such as Moments, "
@@ -93,7 +94,7 @@ class Spread:
 
     def _prepare(self) -> tuple[Tiling, bool, Checkpoint | None]:
         tiling, options, checkpoint = self.tiling, self.options, None
-        keeps_ends = options.keeps_ends(tiling.recorders, fit=times_over(self._output.total) == 1)
+        keeps_ends = options.keeps_ends(tiling.recorders, self._output.total)
         if options.checkpoint is not None:
             checkpoint = Checkpoint(options.checkpoint, self.hosts.index, self._study)
             tiling, keeps_ends = checkpoint.adopted(tiling, keeps_ends, options.keep_final)
