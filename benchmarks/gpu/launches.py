@@ -1,17 +1,19 @@
-"""Counts the kernels that XLA would launch on an H100. It needs no GPU, and times nothing.
+"""Compiles runs for an H100, and counts their kernels. It needs no GPU, and times nothing.
 
-pip install . "jax[cuda13]==0.11.2"
-JAX_PLATFORMS=cpu python -m benchmarks.gpu_launches
+pip install ".[cuda]"
+JAX_PLATFORMS=cpu python -m benchmarks.gpu.launches
 """
 
 import re
-from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
 from jax.experimental import topologies
 
 import jaxsde as js
+from benchmarks.timing import markdown
+from jaxsde.ensemble import transformed
 
 N_PATHS, N_STEPS, STEPS_IN_A_BLOCK = 2**20, 1000, 16
 
@@ -57,22 +59,28 @@ def innermost_launches(hlo: str) -> int:
     return len(re.findall(r" (?:fusion|custom-call|copy|conditional)\(", innermost))
 
 
-def report(model: js.SDE, x0: np.ndarray, record: js.Recorder, **options: Any) -> None:
+def row(model: js.SDE, x0: np.ndarray, record: js.Recorder, is_fused: bool) -> list[str]:
     def run(model: js.SDE, key: jax.Array) -> js.Run:
-        return js.simulate(
-            model, x0, 1.0, 1 / N_STEPS, n_paths=N_PATHS, key=key, record=record, **options
-        )
+        return js.simulate(model, x0, 1.0, 1 / N_STEPS, n_paths=N_PATHS, key=key, record=record)
 
-    key = jax.ShapeDtypeStruct((2,), np.uint32, sharding=jax.sharding.SingleDeviceSharding(h100()))
-    compiled = jax.jit(run).lower(model, key).compile({"xla_gpu_autotune_level": 0})
-    launches = innermost_launches(compiled.as_text())
-    scratch = compiled.memory_analysis().temp_size_in_bytes / N_PATHS
-    print(f"| {type(model).__name__} | `{record}` | {launches} | {scratch:.0f} |", flush=True)
+    on_h100 = jax.NamedSharding(jax.sharding.Mesh([h100()], "device"), jax.P())
+    with mock.patch.object(transformed, "runs_kernels", return_value=is_fused):
+        lowered = jax.jit(run).lower(model, jax.ShapeDtypeStruct((2,), np.uint32, sharding=on_h100))
+    compiled = lowered.compile({"xla_gpu_autotune_level": 0})
+    hlo, scratch = compiled.as_text(), compiled.memory_analysis().temp_size_in_bytes / N_PATHS
+    if is_fused:
+        (_,) = re.findall('custom_call_target="mosaic_gpu', hlo)
+    launches = "1 in all" if is_fused else f"{innermost_launches(hlo)} for {STEPS_IN_A_BLOCK} steps"
+    return [type(model).__name__, f"`{record}`", launches, f"{scratch:.0f}"]
 
 
 if __name__ == "__main__":
-    print(f"| Model | Recorder | Kernels for {STEPS_IN_A_BLOCK} steps | Scratch bytes a path |")
-    print("| --- | --- | --- | --- |")
-    for model, x0 in (js.catalog.DoubleWell(), np.zeros(())), (js.catalog.Lorenz(), np.ones(3)):
-        for record in js.Final(), js.Paths():
-            report(model, x0, record)
+    rows = [
+        row(model, x0, record, is_fused)
+        for model, x0 in [
+            (js.catalog.DoubleWell(), np.zeros(())),
+            (js.catalog.Lorenz(), np.ones(3)),
+        ]
+        for record, is_fused in [(js.Final(), True), (js.Final(), False), (js.Paths(), False)]
+    ]
+    print(markdown(["Model", "Recorder", "Kernels in the loop", "Scratch bytes a path"], rows))
