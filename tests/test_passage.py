@@ -152,7 +152,7 @@ def test_a_passage_is_the_same_in_any_layout(n_paths, steps, stop, layout):
     with pytest.MonkeyPatch.context() as patch:
         expected = summary(200, paths=js.Paths())
         if layout == "short segments":
-            patch.setattr(Pace, "budget", lambda self, n_paths, fixed: 20)
+            patch.setattr(Pace, "budget", lambda self, n_paths: 20)
         if layout == "accelerator":
             patch.setattr(transformed, "make_plan", accelerator_plan)
             patch.setattr(plan, "_ACCELERATOR", SHORT_ACCELERATOR_BLOCKS)

@@ -71,7 +71,7 @@ def check(shape, n_paths, steps, every, other, transform=lambda f: f):
 @pytest.mark.long
 def test_any_layout(shape, n_paths, steps, every, ratio, budget, jit):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Pace, "budget", lambda self, n_paths, fixed: budget)
+        patch.setattr(Pace, "budget", lambda self, n_paths: budget)
         check(shape, n_paths, steps, every, (every or 1) * ratio, jax.jit if jit else lambda f: f)
 
 
