@@ -69,7 +69,7 @@ def row(model: js.SDE, x0: np.ndarray, record: js.Recorder, is_fused: bool) -> l
     compiled = lowered.compile({"xla_gpu_autotune_level": 0})
     hlo, scratch = compiled.as_text(), compiled.memory_analysis().temp_size_in_bytes / N_PATHS
     if is_fused:
-        (_,) = re.findall('custom_call_target="mosaic_gpu', hlo)
+        (_,) = re.findall('custom_call_target="mosaic_gpu', hlo)  # Exactly one.
     launches = "1 in all" if is_fused else f"{innermost_launches(hlo)} for {STEPS_IN_A_BLOCK} steps"
     return [type(model).__name__, f"`{record}`", launches, f"{scratch:.0f}"]
 

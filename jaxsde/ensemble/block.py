@@ -94,7 +94,8 @@ def _steps(
         return steps
     is_last = index == segment.run_end - 1
     dt = jnp.where(is_last, timing.last_dt, timing.dt)
-    root = jnp.sqrt(dt)
     if plan.native:  # A kernel then takes both roots before its loop. XLA would add two calls.
         root = jnp.where(is_last, jnp.sqrt(timing.last_dt), jnp.sqrt(timing.dt))
+    else:
+        root = jnp.sqrt(dt)
     return steps._replace(dt=dt, root_dt=root, active=(index >= begin) & (index < end))
